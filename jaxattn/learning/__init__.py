@@ -1,0 +1,79 @@
+"""Optimal learning, after Powell and Frazier."""
+
+from jaxattn.learning._normal import log_normal_improvement
+from jaxattn.learning.beliefs import Belief, Beta, Independent, Running
+from jaxattn.learning.bellman import Optimum, optimum, shortfall
+from jaxattn.learning.correlated import Correlated
+from jaxattn.learning.gittins import (
+    gittins_bernoulli,
+    gittins_bernoulli_table,
+    gittins_normal,
+    gittins_normal_table,
+)
+from jaxattn.learning.knowledge import (
+    knowledge_gradient,
+    log_knowledge_gradient,
+    online_knowledge_gradient,
+)
+from jaxattn.learning.networks import Network, trip_cost
+from jaxattn.learning.policies import (
+    UCB1,
+    Boltzmann,
+    EpsilonGreedy,
+    Exploitation,
+    Exploration,
+    FixedAllocation,
+    Gittins,
+    IntervalEstimation,
+    KnowledgeGradient,
+    Mixed,
+    Policy,
+    Thompson,
+)
+from jaxattn.learning.problem import Problem, State
+from jaxattn.learning.secretaries import Secretary, secretary
+from jaxattn.learning.simulation import Results, Tuning, simulate, tune
+from jaxattn.learning.trips import Trips, simulate_trips
+
+__all__ = [
+    "UCB1",
+    "Belief",
+    "Beta",
+    "Boltzmann",
+    "Correlated",
+    "EpsilonGreedy",
+    "Exploitation",
+    "Exploration",
+    "FixedAllocation",
+    "Gittins",
+    "Independent",
+    "IntervalEstimation",
+    "KnowledgeGradient",
+    "Mixed",
+    "Network",
+    "Optimum",
+    "Policy",
+    "Problem",
+    "Results",
+    "Running",
+    "Secretary",
+    "State",
+    "Thompson",
+    "Trips",
+    "Tuning",
+    "gittins_bernoulli",
+    "gittins_bernoulli_table",
+    "gittins_normal",
+    "gittins_normal_table",
+    "knowledge_gradient",
+    "log_knowledge_gradient",
+    "log_normal_improvement",
+    "online_knowledge_gradient",
+    "optimum",
+    "secretary",
+    "shortfall",
+    "simulate",
+    "simulate_trips",
+    "trip_cost",
+    "tune",
+]

@@ -1,0 +1,80 @@
+"""Checking what the functions of this package are given."""
+
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxattn._numerics.arrays import as_parameter
+from jaxattn._numerics.checks import Requirement, enforce, is_concrete, on_host, spoil
+
+Rule = Callable[[str, Array], Requirement]
+
+
+def not_negative(name: str, value: Array) -> Requirement:
+    return Requirement(name, value, (value >= 0) & (value < np.inf), "finite and not negative")
+
+
+def a_discount(name: str, value: Array) -> Requirement:
+    return Requirement(name, value, (value > 0) & (value <= 1), "above 0, and at most 1")
+
+
+def checked(rule: Rule, name: str, value: Any) -> Array:
+    """Convert to floats. What breaks the rule raises or, under a trace, becomes NaN."""
+    array = as_parameter(value)
+    requirement = rule(name, on_host(array))
+    enforce([requirement])
+    return array if is_concrete(array) else spoil(array, ~requirement.holds)
+
+
+def whole(name: str, value: Any, least: int, most: int) -> int:
+    """Return a count that sets a shape, and so must be concrete."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise ValueError(f"{name} must be a plain whole number, but is {value!r}") from None
+    if not least <= number <= most:
+        raise ValueError(f"{name} must be from {least:,} to {most:,}, but is {number:,}")
+    return number
+
+
+def broadcast_shape(shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
+    """Return the common shape, or say whose shapes clash."""
+    try:
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
+        raise ValueError(f"these shapes do not broadcast together: {listed}") from None
+
+
+def alike(**arrays: Array) -> list[Array]:
+    """Broadcast arrays to one shape and dtype. Concrete ones stay concrete."""
+    shape = broadcast_shape({name: array.shape for name, array in arrays.items()})
+    dtype = jnp.result_type(*arrays.values())
+    with jax.ensure_compile_time_eval():
+        return [jnp.broadcast_to(jnp.asarray(array, dtype), shape) for array in arrays.values()]
+
+
+def by_alternative(rule: Rule, name: str, value: Any, size: int) -> Array:
+    """Check a number that serves every alternative, or an array with one for each."""
+    array = checked(rule, name, value)
+    if array.shape[-1:] not in ((), (1,), (size,)):
+        raise ValueError(
+            f"{name} must be a number or end in an axis of {size}, but has shape {array.shape}"
+        )
+    return array if array.ndim else array[None]
+
+
+def alternatives_of(value: Any, size: int) -> Array:
+    """Return numbers of alternatives as integers. Under a trace, unknown ones become -1."""
+    given = np.asarray(value) if is_concrete(value) else jnp.asarray(value)
+    wording = f"a whole number from 0 to {size - 1}"
+    if given.dtype.kind not in "iuf":
+        raise ValueError(f"alternative must be {wording}, but is {value!r}")
+    known = (given >= 0) & (given < size) & (given == given.round())
+    enforce([Requirement("alternative", given, known, wording)])
+    return jnp.where(known, jnp.asarray(given).astype(jnp.int32), -1)

@@ -1,0 +1,58 @@
+"""Running a kernel for one problem over a batch, and loops whose length depends on the data."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxattn._numerics.arrays import Tree
+from jaxattn._numerics.batch_last import over_batch
+
+Kernel = Callable[[Array], Array]
+
+
+def how_many_fit(entries: int) -> int:
+    """Return how many problems of this many entries fit a CPU's cache, or fill an accelerator."""
+    return max((1 << 15 if jax.default_backend() == "cpu" else 1 << 24) // entries, 1)
+
+
+def for_each(
+    kernel: Callable[..., Tree], arrays: Sequence[Array], ranks: Sequence[int], entries: int
+) -> Tree:
+    """Run a kernel over the broadcast leading axes. `ranks` counts each array's own axes."""
+    if all(array.ndim == rank for array, rank in zip(arrays, ranks, strict=True)):
+        return kernel(*arrays)
+    return over_batch(jax.vmap(kernel, -1, -1), arrays, ranks, how_many_fit(entries))
+
+
+@jax.custom_batching.custom_vmap
+def longest(counts: Array) -> Array:
+    """Return the largest count, over every enclosing `vmap` too.
+
+    A loop whose length differs within a batch copies its whole state at every step.
+    """
+    return counts.max(initial=0)
+
+
+@longest.def_vmap
+def _longest_of_batch(size: int, batched: list[bool], counts: Array) -> tuple[Array, bool]:
+    return longest(counts), False
+
+
+def forward_derivatives(function: Kernel, smooth: Kernel | None = None) -> Kernel:
+    """Let `grad` through a loop of unknown length, for a function of a vector of a few numbers.
+
+    `smooth` stands in for the function where derivatives are wanted.
+    """
+    wrapped = jax.custom_jvp(function)
+
+    @wrapped.defjvp
+    def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+        along = functools.partial(jax.jvp, smooth or function, primals)
+        basis = jnp.eye(primals[0].size, dtype=primals[0].dtype)
+        value, slopes = jax.vmap(along, out_axes=(None, -1))((basis,))
+        return value, (slopes * tangents[0]).sum(-1)
+
+    return wrapped

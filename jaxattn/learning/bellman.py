@@ -1,0 +1,134 @@
+"""Bellman's equation, solved exactly for tiny problems whose measurements are 0 or 1.
+
+A state is the successes and failures of each alternative. The step settles the last of these
+counts, so one list of the others serves every step.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxattn._numerics.arrays import chunked_map
+from jaxattn._numerics.estimate import Estimate
+from jaxattn.learning._loops import how_many_fit
+from jaxattn.learning._replications import estimate, replication_count
+from jaxattn.learning.beliefs import Beta, Running
+from jaxattn.learning.policies import Policy, prepared, winners
+from jaxattn.learning.problem import Problem
+
+_MOST_WORK = 5 * 10**7
+# Given the step, the counts and each choice's value, this returns each state's value.
+_Rule = Callable[[Array, Array, Array, Array], Array]
+
+
+class Optimum(NamedTuple):
+    """The best that any policy can expect: the last choice's value or, online, the reward.
+
+    Attributes:
+        value: That expectation.
+        by_first_choice: The same, if each alternative had to be measured first.
+    """
+
+    value: Array
+    by_first_choice: Array
+
+
+class _States(NamedTuple):
+    counts: np.ndarray
+    children: np.ndarray  # the state that one more of each count leads to
+
+
+def _states(problem: Problem) -> _States:
+    if not isinstance(problem.prior, Beta) or problem.truth is not None:
+        raise ValueError("the exact optimum needs a Beta prior, and truth drawn from it")
+    size, budget = problem.prior.size, problem.budget
+    free = 2 * size - 1
+    if size * budget > 10**4 or math.comb(budget + free, free) * budget * size > _MOST_WORK:
+        raise ValueError(
+            f"{size} alternatives and a budget of {budget:,} have too many states to solve "
+            "exactly: lower the budget"
+        )
+    counts = np.zeros((1, 0), np.int64)
+    for _ in range(free):
+        room = budget + 1 - counts.sum(1)
+        added = np.arange(room.sum()) - np.repeat(room.cumsum() - room, room)
+        counts = np.column_stack([np.repeat(counts, room, 0), added])
+
+    # Adding to count k keeps the order of the list, and reaches just the states where it is not 0.
+    children = np.tile(np.arange(len(counts), dtype=np.int32), (2 * size, 1))
+    for k in range(free):
+        children[k, counts.sum(1) < budget] = np.flatnonzero(counts[:, k])
+    return _States(counts.astype(np.int32), children.T)
+
+
+def _induct(problem: Problem, states: _States, rule: _Rule) -> tuple[Array, Array]:
+    """Return the value of the first state, and of each choice there."""
+    size, dtype = problem.prior.size, problem.discount.dtype
+    prior_a, prior_b = jax.tree.leaves(problem.prior)
+
+    def outcomes(step: Array | int) -> tuple[Array, Array, Array]:
+        # States that this step cannot have reached get values too, which nothing uses.
+        last = jnp.maximum(step - states.counts.sum(1, keepdims=True), 0)
+        counts = jnp.concatenate([states.counts, last], 1).astype(dtype)
+        wins, losses = counts[:, :size], counts[:, size:]
+        return wins, losses, (prior_a + wins) / (prior_a + prior_b + wins + losses)
+
+    def earlier(later: Array, step: Array) -> tuple[Array, Array]:
+        (wins, losses, mean), after = outcomes(step), later[states.children]
+        choices = mean * after[:, :size] + (1 - mean) * after[:, size:]
+        choices = mean + problem.discount * choices if problem.online else choices
+        return rule(step, wins, losses, choices), choices[0]
+
+    end = outcomes(problem.budget)[2].max(1) * (not problem.online)
+    values, first_choices = lax.scan(earlier, end, jnp.arange(problem.budget), reverse=True)
+    return values[0], first_choices[0]
+
+
+@eqx.filter_jit
+def _optimum(problem: Problem, states: _States) -> Optimum:
+    return Optimum(*_induct(problem, states, lambda step, wins, losses, choices: choices.max(1)))
+
+
+def optimum(problem: Problem) -> Optimum:
+    """Solve a problem with a `Beta` prior exactly: say, 3 alternatives and 30 measurements."""
+    return _optimum(problem, _states(problem))
+
+
+@eqx.filter_jit
+def _policy_values(keys: Array, problem: Problem, policy: Policy, states: _States) -> Array:
+    prior_a, prior_b = jax.tree.leaves(problem.prior)
+
+    def value(key: Array) -> Array:
+        def rule(step: Array, wins: Array, losses: Array, choices: Array) -> Array:
+            def choose(key: Array, wins: Array, losses: Array) -> Array:
+                count = wins + losses
+                mean = wins / jnp.maximum(count, 1)
+                belief = problem.prior.holding(prior_a + wins, prior_b + losses)
+                state = problem.state(belief, Running(count, mean, mean * losses), step)
+                return winners(policy, key, state)
+
+            keys = jax.random.split(jax.random.fold_in(key, step), len(wins))
+            chosen = chunked_map(choose, (keys, wins, losses), how_many_fit(wins.shape[1]))
+            return (chosen * choices).sum(1) / chosen.sum(1, dtype=choices.dtype)
+
+        return _induct(problem, states, rule)[0]
+
+    return lax.map(value, keys)
+
+
+def shortfall(key: Array, problem: Problem, policy: Policy, draws: int = 200) -> Estimate:
+    """Return how far a policy's expected value or, online, reward is below the `optimum`.
+
+    Every outcome is summed exactly, so the error is 0 unless the policy itself is random. Then it
+    is the standard error over `draws` draws of its choice in every state.
+    """
+    states, policy = _states(problem), prepared(policy, problem)
+    keys = jax.random.split(key, replication_count(draws, "draws") if policy.is_random else 1)
+    gaps = _optimum(problem, states).value - _policy_values(keys, problem, policy, states)
+    return estimate(gaps) if policy.is_random else Estimate(gaps[0], 0 * gaps[0])

@@ -1,0 +1,124 @@
+"""Gittins indices, as rewards per step.
+
+An arm's index is the constant reward at which retiring for ever is as good as pulling it once more
+and then acting optimally. Among independent arms, always pulling the highest index earns the most
+discounted reward.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxattn._numerics.arrays import as_parameter
+from jaxattn._numerics.checks import Requirement, finite, is_concrete, positive, spoil
+from jaxattn.learning import _bernoulli_index, _normal_index
+from jaxattn.learning._arguments import alike, broadcast_shape, checked, not_negative, whole
+from jaxattn.learning._loops import for_each, forward_derivatives
+
+MOST_DISCOUNT = 0.9999
+_ROUNDING = 1e-7  # float32 may round a discount up
+_CEILINGS = tuple(d + _ROUNDING for d in (0.9, 0.96, 0.99, 0.996, 0.999, MOST_DISCOUNT))
+_FEWEST, _MOST = 1e-12, 1e15  # measurements that a normal belief may be worth
+
+
+def gittins_discount(name: str, value: Array) -> Requirement:
+    holds = (value > 0) & (value <= _CEILINGS[-1])
+    return Requirement(name, value, holds, f"above 0 and below 1 (at most {MOST_DISCOUNT})")
+
+
+def _stand_ins(*arguments: Array) -> tuple[Array, Array]:
+    """Stack the arguments. Bad ones, which are NaN by now, get values that cost little."""
+    stacked = jnp.stack(arguments, -1)
+    failed = jnp.isnan(stacked).any(-1)
+    return jnp.where(failed[..., None], 0.5, stacked), failed
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _bernoulli(ceilings: tuple[float, ...], a: Array, b: Array, discount: Array) -> Array:
+    arguments, failed = _stand_ins(a, b, discount)
+    kernel = forward_derivatives(
+        lambda three: _bernoulli_index.index(three, ceilings, smooth=False),
+        lambda three: _bernoulli_index.index(three, ceilings, smooth=True),
+    )
+    entries = 16 * _bernoulli_index.band(ceilings[0])[1]
+    return spoil(for_each(kernel, [arguments], [1], entries), failed)
+
+
+def gittins_bernoulli(a: ArrayLike, b: ArrayLike, discount: ArrayLike) -> Array:
+    """Return the index of an arm that pays 0 or 1, under a Beta(a, b) belief. Arguments broadcast.
+
+    From a uniform prior, a is 1 plus the successes and b is 1 plus the failures.
+    """
+    discount = checked(gittins_discount, "discount", discount)
+    ceilings = _CEILINGS[3::2]
+    if is_concrete(discount):
+        largest = np.asarray(discount).max(initial=0)
+        ceilings = (next(ceiling for ceiling in _CEILINGS if largest <= ceiling),)
+    arrays = alike(a=checked(positive, "a", a), b=checked(positive, "b", b), discount=discount)
+    return _bernoulli(ceilings, *arrays)
+
+
+def gittins_bernoulli_table(
+    size: int, discount: ArrayLike, a: ArrayLike = 1.0, b: ArrayLike = 1.0
+) -> Array:
+    """Return the indices by [successes, failures], each below `size`, from a Beta(a, b) prior."""
+    counts = np.arange(whole("size", size, 1, 2000))
+    a, b = checked(positive, "a", a), checked(positive, "b", b)
+    discount = checked(gittins_discount, "discount", discount)
+    with jax.ensure_compile_time_eval():
+        arrays = a[..., None, None] + counts[:, None], b[..., None, None] + counts
+        discount = discount[..., None, None]
+    return gittins_bernoulli(*arrays, discount)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _bonuses(size: int, variance: Array, noise: Array, discount: Array) -> Array:
+    is_known = variance * _MOST <= noise
+    count = jnp.where(is_known, _MOST, noise / jnp.where(is_known, 1, variance) + _FEWEST)
+    arguments, failed = _stand_ins(count, discount)
+    kernel = forward_derivatives(lambda two: _normal_index.boundaries(two, size))
+    scaled = for_each(kernel, [arguments], [1], 4096)
+
+    count, variance, noise = arguments[..., :1], variance[..., None], noise[..., None]
+    later = variance * (count / (count + jnp.arange(size, dtype=count.dtype)))
+    varies = later >= jnp.finfo(later.dtype).tiny
+    # Noiseless measurements leave nothing to learn, which the floor on the count would blur.
+    varies = varies & ((noise > 0) | (jnp.arange(size) == 0))
+    change = jnp.where(varies, later * lax.rsqrt(jnp.where(varies, later + noise, 1)), 0)
+    return spoil(scaled * change, failed[..., None])
+
+
+def gittins_normal_table(
+    size: int, discount: ArrayLike, variance: ArrayLike = 1.0, noise_variance: ArrayLike = 1.0
+) -> Array:
+    """Return the index less the mean, after 0 to `size` - 1 more measurements, on the last axis.
+
+    The defaults give the usual table: unit noise, and a belief worth n = 1, 2, ... measurements.
+    """
+    arrays = alike(
+        variance=checked(not_negative, "variance", variance),
+        noise_variance=checked(not_negative, "noise_variance", noise_variance),
+        discount=checked(gittins_discount, "discount", discount),
+    )
+    return _bonuses(whole("size", size, 1, 10**7), *arrays)
+
+
+def gittins_normal(
+    mean: ArrayLike, variance: ArrayLike, noise_variance: ArrayLike, discount: ArrayLike
+) -> Array:
+    """Return the index of an arm with normal rewards, under a normal belief about their mean.
+
+    Arguments broadcast.
+    """
+    mean = checked(finite, "mean", mean)
+    given = {"variance": variance, "noise_variance": noise_variance, "discount": discount}
+    broadcast_shape(
+        {"mean": mean.shape} | {name: as_parameter(v).shape for name, v in given.items()}
+    )
+    dtype = jnp.result_type(mean, *map(as_parameter, given.values()))
+    bonus = gittins_normal_table(1, discount, variance, noise_variance)[..., 0]
+    return (mean + bonus).astype(dtype)
