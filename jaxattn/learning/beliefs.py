@@ -16,6 +16,7 @@ from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import cast, common_dtype
 from jaxattn._numerics.checks import finite, positive, probability, spoil
+from jaxattn.learning import _draws
 from jaxattn.learning._arguments import (
     Rule,
     alike,
@@ -84,6 +85,10 @@ class Belief(eqx.Module):
     def after_all(self, alternatives: Array, values: Array, noise_variances: Array) -> Self:
         series = (alternatives, values, noise_variances)
         return lax.scan(lambda belief, one: (belief.after(*one), None), self, series)[0]
+
+    def for_simulating(self) -> "Belief":
+        """Return the same belief, with any work done that a run of many steps would repeat."""
+        return self
 
     def noise(self, noise_variance: ArrayLike | None) -> Array:
         """Check the noise variance, which normal beliefs need and others do not take."""
@@ -200,8 +205,11 @@ class Beta(Belief):
         return self.a / count * self.b / count / (count + 1)
 
     def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
-        return jax.random.beta(key, self.a, self.b, (*shape, *self.a.shape), self.a.dtype)
+        return _draws.beta(
+            key, *(jnp.broadcast_to(x, (*shape, *x.shape)) for x in (self.a, self.b))
+        )
 
+    @jax.jit
     def entropy(self) -> Array:
         count = self.a + self.b
         parts = _gamma_entropy(jnp.stack([self.a, self.b, count]))

@@ -84,14 +84,16 @@ class Correlated(Belief):
         diagonal = jnp.diagonal(self.covariance, axis1=-2, axis2=-1)
         return jnp.broadcast_to(diagonal, self.mean.shape)
 
-    def factorised(self) -> Self:
-        """Return the same belief with its root filled in, so that later steps need not do it."""
-        return self.holding(self.mean, self.covariance, _roots(self.covariance, self.root))
+    def for_simulating(self) -> "Correlated":
+        root = _roots(self.covariance, self.root)
+        return _Factorised(self.mean, self.covariance, root)
+
+    def _trusted_root(self) -> Array:
+        return _roots_for_drawing(self.covariance, self.root)
 
     def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
-        root = _roots_for_drawing(self.covariance, self.root)
         draws = jax.random.normal(key, (*shape, *self.mean.shape), self.mean.dtype)
-        return self.mean + matmul(draws[..., None, :], root)[..., 0, :]
+        return self.mean + matmul(draws[..., None, :], self._trusted_root())[..., 0, :]
 
     def entropy(self) -> Array:
         return jnp.broadcast_to(_entropy(self.covariance), self.batch_shape)
@@ -102,6 +104,20 @@ class Correlated(Belief):
     def after_all(self, alternatives: Array, values: Array, noise_variances: Array) -> Self:
         fields = (self.mean, self.covariance, self.root)
         return self.holding(*_posterior(*fields, alternatives, values, noise_variances))
+
+
+class _Factorised(Correlated):
+    """Inside a simulation the root is known to fit, which spares compiling its check."""
+
+    def __init__(self, mean: Array, covariance: Array, root: Array) -> None:
+        self.mean, self.covariance, self.root = mean, covariance, root
+
+    def _trusted_root(self) -> Array:
+        return self.root
+
+    def after(self, alternative: Array, value: Array, noise_variance: Array) -> Self:
+        mean, root = _root.measured(self.mean, self.root, alternative, value, noise_variance)
+        return self.holding(mean, matmul(root.T, root), root)
 
 
 @jax.jit

@@ -136,11 +136,12 @@ def _trip_cost(
         return Estimate(cost + 0 * variance.sum(), jnp.zeros_like(cost))
     spread = jnp.sqrt(jnp.where(variance == 0, 1, variance)) * (variance != 0)
 
-    def one_day(key: Array) -> tuple[dict[str, Array], None]:
+    def one_day(key: Array) -> Array:
         costs = mean + spread * jax.random.normal(key, mean.shape, mean.dtype)
-        return {"cost": network.cost_to_go(costs)[0]}, None
+        return network.cost_to_go(costs)[:1]
 
-    return replicate(one_day, key, draws, mean.size)[0]["cost"]
+    (cost, error), _ = replicate(jax.vmap(one_day, out_axes=1), key, draws, mean.size)
+    return Estimate(cost[0], error[0])
 
 
 def trip_cost(

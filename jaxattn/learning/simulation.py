@@ -11,17 +11,17 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxattn._numerics.checks import spoil
 from jaxattn._numerics.estimate import Estimate
+from jaxattn.learning import _runs
 from jaxattn.learning._arguments import whole
-from jaxattn.learning._replications import estimate, replicate, replication_count
-from jaxattn.learning.beliefs import Belief, Beta, Running
-from jaxattn.learning.correlated import Correlated
-from jaxattn.learning.policies import Policy, prepared, winners
-from jaxattn.learning.problem import MOST_BUDGET, Problem
+from jaxattn.learning._replications import estimate, replication_count
+from jaxattn.learning.policies import Policy, prepared
+from jaxattn.learning.problem import Problem
 
+_MOST_POINTS = 1000
 # The measures of a simulation, and whether more is better.
 MEASURES = {
     "value": True,
@@ -80,126 +80,40 @@ class Results(eqx.Module):
         return estimate(self.final[_known_measure(measure)] - other.final[measure])
 
 
-class _Run(NamedTuple):
-    belief: Belief
-    measured: Running
-    information: Array
-    reward: Array
-    regret: Array
-
-
-def _measures(problem: Problem, truth: Array, run: _Run) -> dict[str, Array]:
-    belief, information = run.belief, run.information
-    means = belief.mean
-    if isinstance(belief, Running):
-        means, information = jnp.where(belief.count > 0, means, -jnp.inf), information * jnp.nan
-    elif isinstance(belief, Beta):
-        information = problem.prior.entropy() - belief.entropy()
-    chosen = (means == means.max()).astype(truth.dtype)
-    chosen, loss = chosen / chosen.sum(), truth.max() - truth
-    measures = {
-        "value": (chosen * truth).sum(),
-        "opportunity_cost": (chosen * loss).sum(),
-        "correct_selection": (chosen * (loss == 0)).sum(),
-        "indifference_success": (chosen * (loss <= problem.indifference)).sum(),
-        "squared_error": ((belief.mean - truth) ** 2).mean(),
-        "information": information,
-        "reward": run.reward,
-        "regret": run.regret,
-    }
-    failed = jnp.isnan(run.regret + problem.indifference + loss.sum())
-    return {name: spoil(value, failed) for name, value in measures.items()}
-
-
-def _replication(
-    key: Array, problem: Problem, policy: Policy, steps: np.ndarray
-) -> tuple[dict[str, Array], dict[str, Array]]:
-    truth_key, noise_key, choice_key = jax.random.split(key, 3)
-    source = problem.prior if problem.truth is None else problem.truth
-    truth = source.sample(truth_key) if isinstance(source, Belief) else source
-    noise, dtype, best = problem.noise_variance, truth.dtype, truth.max()
-
-    def choose(step: Array, run: _Run) -> tuple[Array, Array]:
-        key = jax.random.fold_in(choice_key, step)
-        state = problem.state(run.belief, run.measured, step)
-        so_far = jnp.cumsum(winners(policy, jax.random.fold_in(key, 1), state), dtype=jnp.int32)
-        place = (jax.random.uniform(key, dtype=jnp.float32) * so_far[-1]).astype(jnp.int32)
-        return (so_far <= jnp.minimum(place, so_far[-1] - 1)).sum(dtype=jnp.int32), so_far[-1] == 0
-
-    def measure(step: Array, run: _Run) -> _Run:
-        x, failed = choose(step, run)
-        place = x * problem.budget + run.measured.count[x].astype(jnp.int32)
-        key, information = jax.random.fold_in(noise_key, place), run.information
-        variance = jnp.zeros((), dtype) if noise is None else noise[x]
-        if noise is None:
-            value = (jax.random.uniform(key, dtype=dtype) < truth[x]).astype(dtype)
-        else:
-            value = truth[x] + jnp.sqrt(variance) * jax.random.normal(key, dtype=dtype)
-        if run.belief.is_normal:
-            doubt = run.belief.variance[x]
-            information += jnp.where(doubt > 0, jnp.log1p(doubt / variance) / 2, 0)
-        weight = spoil(problem.discount ** step.astype(dtype), failed)
-        return _Run(
-            run.belief.after(x, value, variance),
-            run.measured.after(x, value, variance),
-            information,
-            run.reward + weight * truth[x],
-            run.regret + weight * (best - truth[x]),
-        )
-
-    def stretch(run: _Run, ends: Array) -> tuple[_Run, dict[str, Array]]:
-        run = lax.fori_loop(ends[0], ends[1], measure, run)
-        return run, _measures(problem, truth, run)
-
-    zero = jnp.zeros((), dtype)
-    start = _Run(problem.prior, Running(jnp.zeros_like(truth), zero, zero), zero, zero, zero)
-    ends = np.stack([np.append(0, steps[:-1]), steps], 1).astype(np.int32)
-    run, curves = lax.scan(stretch, start, ends)
-    counts = spoil(run.measured.count, jnp.isnan(run.regret))
-    return curves | {"counts": counts}, {name: curve[-1] for name, curve in curves.items()}
-
-
 @eqx.filter_jit
+def _results(steps: np.ndarray, averages: Estimate, final: Array, entropy: Array) -> Results:
+    """Name the rows that `_runs` returns. Any first axis is that of the policies."""
+    names, curves = _runs.MEASURES, len(_runs.MEASURES) * steps.size
+    by_name = {
+        name: Estimate(*(part[..., row : curves : len(names)] for part in averages))
+        for row, name in enumerate(names)
+    }
+    final_by_name = {name: final[..., row, :] for row, name in enumerate(names)}
+    fall, error = by_name["information"]
+    return Results(
+        jnp.asarray(steps),
+        **by_name,
+        entropy=Estimate(entropy - fall, error),
+        counts=Estimate(*(part[..., curves:] for part in averages)),
+        final=final_by_name | {"entropy": entropy - final_by_name["information"]},
+    )
+
+
 def _simulate(
     key: Array, problem: Problem, policy: Policy, replications: int, points: int, stacked: bool
 ) -> Results:
-    def is_correlated(node: object) -> bool:
-        return isinstance(node, Correlated)
-
-    problem = jax.tree.map(
-        lambda node: node.factorised() if is_correlated(node) else node,
-        problem,
-        is_leaf=is_correlated,
-    )
-    steps = np.unique(np.linspace(0, problem.budget, points + 1).round().astype(int))
-    entries = problem.prior.size ** problem.prior.ranks[-1]
-
-    def run(policy: Policy) -> Results:
-        curves, final = replicate(
-            lambda key: _replication(key, problem, policy, steps), key, replications, entries
-        )
-        start, (fall, error) = problem.prior.entropy(), curves["information"]
-        final["entropy"], curves["entropy"] = (
-            start - final["information"],
-            Estimate(start - fall, error),
-        )
-        return Results(jnp.asarray(steps), **curves, final=final)
-
-    if not stacked:
-        return run(policy)
-    arrays, rest = eqx.partition(policy, eqx.is_array)
-    return lax.map(lambda one: run(eqx.combine(one, rest)), arrays)
+    steps = np.unique(np.linspace(0, problem.budget, points + 1).round().astype(np.int32))
+    averages, final = _runs.run(key, _runs.ready(problem), policy, steps, replications, stacked)
+    return _results(steps, averages, final, problem.prior.entropy())
 
 
 def simulate(
     key: Array, problem: Problem, policy: Policy, replications: int = 1000, *, points: int = 50
 ) -> Results:
     """Run a policy many times. Measures are taken at the start and after up to `points` steps."""
-    sizes = (
-        replication_count(replications),
-        min(whole("points", points, 1, MOST_BUDGET), problem.budget),
-    )
-    return _simulate(key, problem, prepared(policy, problem), *sizes, stacked=False)
+    replications = replication_count(replications)
+    points = min(whole("points", points, 1, _MOST_POINTS), problem.budget)
+    return _simulate(key, problem, prepared(policy, problem), replications, points, stacked=False)
 
 
 class Tuning(NamedTuple):

@@ -45,12 +45,12 @@ def _simulate(
     trips: int,
     replications: int,
 ) -> Trips:
-    def traveller(key: Array) -> tuple[dict[str, Array], None]:
+    def traveller(key: Array) -> Array:
         truth_key, days_key = jax.random.split(key)
         truth = prior.sample(truth_key)
         least = network.cost_to_go(truth)[0]
 
-        def trip(belief: Independent, key: Array) -> tuple[Independent, dict[str, Array]]:
+        def trip(belief: Independent, key: Array) -> tuple[Independent, tuple[Array, ...]]:
             costs = truth + jnp.sqrt(noise) * jax.random.normal(key, truth.shape, truth.dtype)
             hoped = belief.mean - optimism * jnp.sqrt(belief.variance)
             if reveal == "after":
@@ -62,19 +62,16 @@ def _simulate(
                 taken, seen = network.route(costs, network.cost_to_go(costs))[0], jnp.array(True)
             belief = belief.having_seen(seen, costs, noise)
             favourite, _ = network.route(belief.mean, network.cost_to_go(belief.mean))
-            return belief, {
-                "cost": (taken * costs).sum(),
-                "opportunity_cost": jnp.maximum((favourite * truth).sum() - least, 0),
-                "squared_error": ((belief.mean - truth) ** 2).mean(),
-            }
+            loss = jnp.maximum((favourite * truth).sum() - least, 0)
+            return belief, ((taken * costs).sum(), loss, ((belief.mean - truth) ** 2).mean())
 
-        curves = lax.scan(trip, prior, jax.random.split(days_key, trips))[1]
-        curves["total_cost"] = jnp.cumsum(curves["cost"])
+        cost, *rest = lax.scan(trip, prior, jax.random.split(days_key, trips))[1]
         failed = jnp.isnan(optimism + noise.sum() + truth.sum())
-        return {name: spoil(curve, failed) for name, curve in curves.items()}, None
+        return spoil(jnp.concatenate([cost, jnp.cumsum(cost), *rest]), failed)
 
     entries = max(prior.size + trips // 8, 8 * network.exits.shape[1] ** 2)
-    return Trips(**replicate(traveller, key, replications, entries)[0])
+    found, _ = replicate(jax.vmap(traveller, out_axes=1), key, replications, entries)
+    return Trips(*map(Estimate, *(part.reshape(-1, trips) for part in found)))
 
 
 def simulate_trips(
