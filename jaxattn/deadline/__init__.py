@@ -1,0 +1,57 @@
+"""Testing under a random deadline, after Alaa and van der Schaar."""
+
+from jaxattn.deadline.baselines import (
+    Baseline,
+    Declaration,
+    best_fixed_interval,
+    best_sprt,
+    declare_at_once,
+)
+from jaxattn.deadline.beliefs import (
+    Forecast,
+    ImpossibleObservation,
+    belief_given_survival,
+    filter_beliefs,
+    forecast,
+    surprise,
+    suspense,
+)
+from jaxattn.deadline.policy import Bounds, Continuation, Decision, Policy
+from jaxattn.deadline.problem import Problem
+from jaxattn.deadline.lookup import Regions, regions
+from jaxattn.deadline.simulation import Parts, Paths, Runs, simulate
+from jaxattn.deadline.solver import Sweep, solve, sweep
+from jaxattn.deadline.status import Action, Status
+from jaxattn.deadline.wald import WaldTest
+
+__all__ = [
+    "Action",
+    "Baseline",
+    "Bounds",
+    "Continuation",
+    "Decision",
+    "Declaration",
+    "Forecast",
+    "ImpossibleObservation",
+    "Parts",
+    "Paths",
+    "Policy",
+    "Problem",
+    "Regions",
+    "Runs",
+    "Status",
+    "Sweep",
+    "WaldTest",
+    "belief_given_survival",
+    "best_fixed_interval",
+    "best_sprt",
+    "declare_at_once",
+    "filter_beliefs",
+    "forecast",
+    "regions",
+    "simulate",
+    "solve",
+    "surprise",
+    "suspense",
+    "sweep",
+]

@@ -1,0 +1,130 @@
+"""Checks of the arguments that the functions of this package share."""
+
+import operator
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxattn._numerics.arrays import as_parameter
+from jaxattn._numerics.checks import Requirement, all_hold, enforce, on_host, probability
+
+# Rows typed to six decimals pass, and so do float32 rows. They are then scaled to sum to 1.
+ROW_TOLERANCE = 5e-6
+
+
+def numbers(name: str, value: Any) -> Array:
+    """Convert an argument to floats, or say which argument is not numbers."""
+    try:
+        return as_parameter(value)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be numbers, in rows of equal length") from None
+
+
+def scalar(name: str, value: Any, advice: str = "") -> Array:
+    number = numbers(name, value)
+    if number.ndim:
+        raise ValueError(f"{name} must be one number, but has shape {number.shape}{advice}")
+    return number
+
+
+def count(name: str, value: Any, least: int, most: int) -> int:
+    """Return a whole number that sets the size of arrays, and so cannot be traced."""
+    try:
+        whole = operator.index(int(value) if isinstance(value, float) and value % 1 == 0 else value)
+    except TypeError:
+        whole = least - 1
+    if not least <= whole <= most or isinstance(value, bool):
+        raise ValueError(
+            f"{name} must be a fixed whole number from {least} to {most:,}, but is {value!r}"
+        )
+    return whole
+
+
+def not_negative(name: str, value: Array) -> Requirement:
+    return Requirement(name, value, (value >= 0) & (value < np.inf), "finite and not negative")
+
+
+def whole(name: str, value: Array, most: int) -> Requirement:
+    holds = (value >= 0) & (value <= most) & (value.round() == value)
+    return Requirement(name, value, holds, f"a whole number from 0 to {most}")
+
+
+def square(name: str, value: Any, like: Array | None = None) -> Array:
+    """Return a square matrix, of the same size as `like`."""
+    matrix = numbers(name, value)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
+        raise ValueError(
+            f"{name} must be a square matrix with a row for each state, "
+            f"but has shape {matrix.shape}"
+        )
+    if like is not None and matrix.shape != like.shape:
+        raise ValueError(
+            f"{name} has {len(matrix)} states, but the matrix for hypothesis 0 has {len(like)}"
+        )
+    return matrix
+
+
+def per_state(name: str, value: Any, states: int) -> Array:
+    """Return a value for each state, given those or one for all."""
+    vector = numbers(name, value)
+    if vector.shape not in ((), (states,)):
+        raise ValueError(
+            f"{name} must be one number, or one for each of the {states} states, "
+            f"but has shape {vector.shape}"
+        )
+    return vector
+
+
+def stochastic(name: str, kernel: Array) -> list[Requirement]:
+    """Require that each row is a distribution."""
+    sums = kernel.sum(1)
+    return [
+        not_negative(name, kernel),
+        Requirement(f"the sum of each row of {name}", sums, abs(sums - 1) <= ROW_TOLERANCE, "1"),
+    ]
+
+
+def checked(requirements: list[Requirement]) -> Array:
+    """Raise if concrete values break a requirement; otherwise return whether all are met."""
+    enforce(requirements)
+    return everywhere(requirements)
+
+
+def everywhere(requirements: list[Requirement]) -> Array:
+    """Return whether every element meets every requirement."""
+    met: Any = True
+    for requirement in requirements:
+        met = met & requirement.holds.all()
+    return met
+
+
+def situation(limits: dict[str, int | None], *values: Any) -> tuple[Array, ...]:
+    """Check named arguments: probabilities where the limit is None, and otherwise indices."""
+    arrays = tuple(numbers(name, value) for name, value in zip(limits, values, strict=True))
+    enforce(_requirements(limits, on_host(arrays)))
+    try:
+        np.broadcast_shapes(*(array.shape for array in arrays))
+    except ValueError:
+        shapes = ", ".join(f"{n} {array.shape}" for n, array in zip(limits, arrays, strict=True))
+        raise ValueError(f"these shapes do not broadcast: {shapes}") from None
+    return arrays
+
+
+def _requirements(limits: dict[str, int | None], arrays: tuple[Array, ...]) -> list[Requirement]:
+    return [
+        probability(name, array) if most is None else whole(name, array, most)
+        for (name, most), array in zip(limits.items(), arrays, strict=True)
+    ]
+
+
+def made_safe(
+    limits: dict[str, int | None], arrays: tuple[Array, ...], dtype: np.dtype
+) -> tuple[Array, ...]:
+    """Return where traced arguments are valid, and then the arguments with 0 elsewhere."""
+    valid = all_hold(_requirements(limits, arrays))
+    return valid, *(
+        jnp.where(valid, array, 0).astype(dtype if most is None else jnp.int32)
+        for most, array in zip(limits.values(), arrays, strict=True)
+    )

@@ -1,0 +1,106 @@
+"""Backward induction: both bounds and the plans, for one problem."""
+
+import functools
+import os
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxattn._numerics.arrays import common_dtype
+from jaxattn.deadline import _grid, _lower, _plans
+from jaxattn.deadline._plans import Model, Plans
+from jaxattn.deadline.problem import Problem, costs_of, prepared, with_costs
+
+_MOST_ENTRIES = 2**31 - 1
+
+
+def _device_bytes() -> float:
+    if statistics := jax.local_devices()[0].memory_stats():
+        return statistics.get("bytes_limit", np.inf)
+    return (
+        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if os.name == "posix" else np.inf
+    )
+
+
+def fits(problem: Problem, points: int, policies: int = 1) -> bool:
+    """Say whether the device can solve for this many policies and keep them."""
+    rows = (problem.horizon + 5) * problem.states
+    numbers = rows * (points * (5 + 3.25 * policies) + 10 * problem.states)
+    return (
+        numbers * common_dtype(problem).itemsize <= _device_bytes()
+        and rows * max(3 * points, problem.states) <= _MOST_ENTRIES
+    )
+
+
+def relative_gap(problem: Problem, lower: Array, upper: Array, weight: Array | float = 1) -> Array:
+    """Return how far apart two bounds are, beyond what is negligible beside the error costs."""
+    negligible = _grid.NEGLIGIBLE * jnp.minimum(problem.false_alarm_cost, problem.miss_cost)
+    excess = upper - lower - negligible * weight
+    return jnp.where((excess > 0) & (upper > 0), excess / upper, 0)
+
+
+def _induce(points: int, problem: Problem, interval: Array) -> tuple[Plans, Array]:
+    # In units of the largest cost, nothing overflows at the ladder's far ends.
+    costs = jnp.stack(costs_of(problem))
+    unit = jnp.where(costs.max() > 0, 2 ** jnp.round(jnp.log2(costs.max())), 1)
+    problem = with_costs(problem, costs / unit)
+    model = Model.of(problem, _grid.span(problem, points))
+    waiting, grid = model.waiting, model.grid
+    weights = _lower.stencil(waiting, grid)
+
+    def step(later: tuple[_lower.Values, Array], time: Array) -> tuple[Any, Array]:
+        values, risks = later
+        ladder, moves = _lower.on_ladder(problem, waiting, grid, weights, values, time, interval)
+        certain, last_move = _lower.when_certain(problem, waiting, values, time, interval)
+        # At belief 0, declaring it at once costs nothing.
+        moves = jnp.column_stack([jnp.zeros_like(last_move), moves, last_move])
+        now = _plans.backup(model, risks, moves, time)
+        risks = lax.dynamic_update_index_in_dim(risks, now, time, 0)
+        return (_lower.store(values, grid, time, ladder, certain), risks), moves.astype(jnp.int16)
+
+    times = jnp.arange(problem.horizon + 1, dtype=jnp.int32)
+    empty = jnp.zeros((times.size, problem.states, points + 2, 2), unit.dtype)
+    start = _lower.empty_values(problem, grid), empty
+    (values, risks), moves = lax.scan(step, start, times, reverse=True)
+    certain = values.certain[: times.size, :, None]
+    ladder = values.padded[: times.size, :, points : 2 * points]
+    lower = jnp.concatenate([jnp.zeros_like(certain), ladder, certain], axis=-1)
+    upper = risks[0, ..., 0] * grid.weights[0] + risks[0, ..., 1] * grid.weights[1]
+    gap = relative_gap(problem, lower[0], upper, grid.weights[0] + grid.weights[1]).max()
+    return Plans(grid, moves, unit * risks, unit * lower), gap
+
+
+def _one_at_a_time(points: int, policies: int = 1) -> Any:
+    """Under `vmap`, solve in turn: problems differ in how soon their loops end."""
+
+    @jax.custom_batching.custom_vmap
+    def induce(problem: Problem, interval: Array) -> tuple[Plans, Array]:
+        return _induce(points, problem, interval)
+
+    @induce.def_vmap
+    def in_turn(count: int, batched: list[Any], *arguments: Any) -> tuple[Any, Any]:
+        if not fits(arguments[0], points, policies * count):
+            raise ValueError(
+                f"{policies * count:,} policies of this size do not fit in the device's memory; "
+                "use deadline.sweep, which keeps one at a time, or fewer points"
+            )
+
+        def one(index: Array) -> tuple[Plans, Array]:
+            own = jax.tree.map(lambda a, b: a[index] if b else a, list(arguments), list(batched))
+            return _one_at_a_time(points, policies * count)(*own)
+
+        results = lax.map(one, jnp.arange(count))
+        return results, jax.tree.map(lambda _: True, results)
+
+    return induce
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def induce(points: int, problem: Problem, interval: Array) -> tuple[Plans, Array]:
+    """Return the plans, and the widest relative gap at time 0: NaN if the problem is invalid."""
+    problem, valid = prepared(problem)
+    plans, gap = _one_at_a_time(points)(problem, interval)
+    return plans, jnp.where(valid, gap, jnp.nan)

@@ -1,0 +1,162 @@
+"""The optimal policy, by backward induction over belief, last state and time.
+
+With Q = diag(1 - hazard) P1, S_d the row sum of Q^d at state x, and E_d the expected cost of an
+event within d steps, the least risk V(m, x, t) at belief m is the least of
+
+    declare after d >= 0:  m*E_d + Cd*(t + d)*(1 - m + m*S_d) + min(C1*m*S_d, C0*(1 - m))
+    sample after d >= 1:   m*E_d + sum over y of w_y*(Cs + V(m*Q^d(x, y)/w_y, y, t + d))
+
+where w_y = (1 - m)*P0^d(x, y) + m*Q^d(x, y). V is concave in m, so interpolating it on a grid
+bounds it from below, and the exact risk of the policy found there bounds it from above.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxattn._numerics.arrays import cast, common_dtype
+from jaxattn._numerics.checks import Requirement, enforce, is_concrete, on_host
+from jaxattn.deadline import _arguments, _induction
+from jaxattn.deadline._lower import NARROWEST_STRIP
+from jaxattn.deadline.policy import Policy, ask, best_move
+from jaxattn.deadline.problem import COSTS, Problem, costs_of, requirements, with_costs
+from jaxattn.deadline.status import Status
+
+TOLERANCE = 1e-3
+MOST_POINTS = 65_536
+_FEWEST_BY_DEFAULT, _MOST_BY_DEFAULT, _NODES_BY_DEFAULT = 512, 4096, 1 << 17
+
+
+class Sweep(NamedTuple):
+    """For each setting: the risk, a bound on the least possible, the first move and a `Status`."""
+
+    risk: Array
+    lower: Array
+    action: Array
+    delay: Array
+    status: Array
+
+
+def _first_points(problem: Problem, points: int | None, tolerance: float) -> int:
+    if not isinstance(problem, Problem) or problem.kernel_0.ndim != 2:
+        raise ValueError("problem must be one deadline.Problem; for many, use jax.vmap")
+    enforce(requirements(on_host(problem)))
+    enforce([Requirement("tolerance", tolerance, on_host(tolerance) > 0, "positive")])
+    if points is None:
+        # A small problem gets a fine grid, since compiling takes longer than solving it.
+        each = _NODES_BY_DEFAULT / ((problem.horizon + 1) * problem.states)
+        points = min(max(2 ** math.floor(math.log2(each)), _FEWEST_BY_DEFAULT), _MOST_BY_DEFAULT)
+    points = _arguments.count("points", points, 1, MOST_POINTS)
+    points = -(-points // NARROWEST_STRIP) * NARROWEST_STRIP
+    if not _induction.fits(problem, points):
+        raise ValueError(
+            f"{problem.states:,} states and a horizon of {problem.horizon:,} do not fit in the "
+            f"device's memory with {points:,} points; use fewer states, or longer steps"
+        )
+    return points
+
+
+def _finer(problem: Problem, points: int, shortfall: float) -> int | None:
+    """Return the next grid to try. The widest gap falls about as fast as the spacing."""
+    wanted = points * (2 if shortfall < 1.8 else 4 if shortfall < 8 else 8)
+    possible = (n for n in (wanted, wanted // 2, wanted // 4) if points < n <= MOST_POINTS)
+    return next((n for n in possible if _induction.fits(problem, n, policies=4)), None)
+
+
+@jax.jit
+def _status(gap: Array, tolerance: Array) -> Array:
+    converged = jnp.where(gap <= tolerance, Status.OK, Status.NOT_CONVERGED)
+    return jnp.where(jnp.isnan(gap), Status.BAD_PROBLEM, converged).astype(jnp.int32)
+
+
+def _solve(problem: Problem, points: int, tolerance: Array, interval: Array) -> Policy:
+    # Without weak types, Python numbers and arrays share one compilation.
+    fixed = cast(lax.stop_gradient(problem), common_dtype(problem))
+    plans, gap = _induction.induce(points, fixed, interval)
+    return Policy(problem, interval, gap, tolerance, _status(gap, tolerance), plans)
+
+
+def solve(
+    problem: Problem,
+    *,
+    tolerance: float = TOLERANCE,
+    points: int | None = None,
+    interval: ArrayLike | None = None,
+) -> Policy:
+    """Find the policy of least risk, for every belief, last state and time.
+
+    Args:
+        problem: The model and the costs.
+        tolerance: How far apart the bounds may be at time 0, relative to the risk. The grid is
+            refined until they are that close, which `jit` and `vmap` do not allow.
+        points: The number of beliefs in the first grid, rounded up to a multiple of 128. The
+            default is 512, and up to 4,096 for small problems.
+        interval: If given, each sample must come exactly this many steps after the last.
+    """
+    size: int | None = _first_points(problem, points, tolerance)
+    if interval is None:
+        interval = 0
+    elif is_concrete(interval):
+        interval = _arguments.count("interval", interval, 1, max(problem.horizon, 1))
+    limit = jnp.asarray(tolerance, common_dtype(problem))
+    while size:
+        policy = _solve(problem, size, limit, jnp.asarray(interval, jnp.int32))
+        if not is_concrete(policy.status) or int(policy.status) != Status.NOT_CONVERGED:
+            break
+        size = _finer(problem, size, float(policy.gap) / tolerance)
+    return policy
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _sweep(points: int, problem: Problem, tolerance: Array, settings: tuple[Array, ...]) -> Sweep:
+    @jax.checkpoint
+    def one(setting: tuple[Array, ...]) -> Sweep:
+        prior, state, *costs = setting
+        policy = _solve(with_costs(problem, costs), points, tolerance, jnp.int32(0))
+        (action, delay, risk), (lower, _) = ask(policy, best_move, prior, state, 0)
+        status = jnp.where(jnp.isnan(risk), Status.NOT_CONVERGED, Status.OK)
+        status = jnp.where(jnp.isnan(lower), Status.BAD_PROBLEM, status).astype(jnp.int32)
+        return Sweep(risk, lower, action, delay, status)
+
+    return lax.map(one, settings)
+
+
+def sweep(
+    problem: Problem,
+    prior: ArrayLike,
+    state: ArrayLike,
+    *,
+    tolerance: float = TOLERANCE,
+    points: int | None = None,
+    **costs: ArrayLike,
+) -> Sweep:
+    """Solve for many settings of the costs, in the memory that one takes.
+
+    Each keyword replaces one of the problem's costs by an array. These broadcast with each other,
+    and with `prior` and `state`. Settings that miss the tolerance are solved again on a finer grid.
+    """
+    size: int | None = _first_points(problem, points, tolerance)
+    if unknown := sorted(set(costs) - set(COSTS)):
+        raise ValueError(f"{unknown[0]} is not a cost; the costs are {', '.join(COSTS)}")
+    given = dict(zip(COSTS, costs_of(problem), strict=True))
+    given |= {name: _arguments.numbers(name, value) for name, value in costs.items()}
+    enforce([_arguments.not_negative(name, on_host(value)) for name, value in given.items()])
+    start = _arguments.situation({"prior": None, "state": problem.states - 1}, prior, state)
+    arrays = jnp.broadcast_arrays(*start, *given.values())
+    dtype = common_dtype((problem, given))
+    settings = tuple(array.ravel().astype(dtype) for array in arrays)
+    limit = jnp.asarray(tolerance, dtype)
+
+    found = _sweep(size, problem, limit, settings)
+    while size and is_concrete(found.status):
+        again = np.flatnonzero(np.asarray(found.status) == Status.NOT_CONVERGED)
+        if size := again.size and _finer(problem, size, shortfall=2):
+            finer = _sweep(size, problem, limit, tuple(array[again] for array in settings))
+            found = Sweep(*(old.at[again].set(new) for old, new in zip(found, finer, strict=True)))
+    return Sweep(*(array.reshape(arrays[0].shape) for array in found))
