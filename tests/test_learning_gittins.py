@@ -57,6 +57,13 @@ def test_a_patient_player_against_the_whole_triangle():
     assert_allclose(gittins_bernoulli(20, 30, 0.998), wanted, rtol=0, atol=1e-8)
 
 
+@pytest.mark.slow
+def test_the_slope_in_the_noise_where_there_is_none():
+    ends = gittins_normal(0, 1, [0, 1e-6], 0.9)
+    slope = jax.grad(gittins_normal, 2)(0.0, np.float32(1), np.float32(0), 0.9)
+    assert_allclose(slope, np.diff(ends) / 1e-6, rtol=5e-3)
+
+
 def test_normal_limits_and_a_uniform_grid():
     def after_full_information(y):
         return y + 9 * (y * stats.norm.cdf(y) + stats.norm.pdf(y))

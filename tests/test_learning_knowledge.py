@@ -263,6 +263,13 @@ def test_a_changed_covariance_is_not_updated_through_its_old_root():
     ).all()
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_beta_draws_have_the_right_distribution(dtype):
+    a, b = dtype([0.3, 1, 40, 3000]), dtype([0.8, 1, 2.5, 7000])
+    draws = Beta(a, b).sample(jax.random.key(0), (50_000,))
+    assert stats.kstest(stats.beta.cdf(draws, a, b), "uniform").pvalue.min() > 1e-3
+
+
 def test_entropies_and_draws():
     matrix = smooth(3, 0.5)
     assert_allclose(

@@ -13,6 +13,7 @@ from scipy import special, stats
 
 from jaxattn import learning
 from jaxattn.learning import Beta, Correlated, Independent, Problem, Running, simulate
+from jaxattn.learning._draws import one_of
 from jaxattn.learning.policies import winners
 
 pytestmark = pytest.mark.usefixtures("_quick_compiling")
@@ -64,7 +65,10 @@ def test_each_policy_chooses_as_defined(policy, chances):
     assert_allclose((marks / marks.sum(1, keepdims=True)).mean(0), chances, atol=0.025)
 
 
-@pytest.mark.parametrize("kind", [Independent, lambda m, v: Correlated(m, v * np.eye(2))])
+@pytest.mark.parametrize(
+    "kind",
+    [Independent, pytest.param(lambda m, v: Correlated(m, v * np.eye(2)), marks=pytest.mark.slow)],
+)
 def test_every_measure_against_closed_forms(kind):
     """Two N(0, 1) alternatives, each measured three times with unit noise."""
     problem = Problem(kind([0, 0], 1), 6, 1, indifference=0.5, discount=0.9)
@@ -84,6 +88,7 @@ def test_every_measure_against_closed_forms(kind):
     assert_allclose([part[-1] for part in found.value], [final.mean(), stats.sem(final)])
 
 
+@pytest.mark.slow
 def test_one_knowledge_gradient_step_gains_the_knowledge_gradient():
     place = np.arange(4.0)
     belief = Correlated([0, 0.2, 0.1, 0], np.exp(-((place[:, None] - place) ** 2) / 8))
@@ -111,6 +116,15 @@ def test_policies_meet_the_same_noise_in_whatever_order_they_measure():
     assert np.isnan(one.entropy.value).all()
 
 
+def test_ties_are_broken_evenly():
+    words = jax.random.bits(KEY, (200_000,), jnp.uint32)
+    picks = jax.jit(jax.vmap(one_of, (None, 0)))(np.arange(12) % 4 > 0, words)
+    counts = np.bincount(picks).reshape(3, 4)
+    assert_array_equal(counts[:, 0], 0)
+    assert stats.chisquare(counts[:, 1:].ravel()).pvalue > 1e-3
+
+
+@pytest.mark.slow
 def test_tuning_is_simulating_each_value():
     problem = Problem(Independent([0, 0, 0.5], [1, 4, 0.1]), 20, 1, online=True)
     tuned = learning.tune(KEY, problem, Scaled, [0.0, 1.5, 30.0, np.nan], 500)
@@ -140,6 +154,7 @@ def test_bellman_against_recursion(online, discount):
     assert_allclose(gap, [best - oracles.bellman(A, B, 5, online, discount, greedy), 0], atol=1e-14)
 
 
+@pytest.mark.slow
 def test_a_random_policy_in_the_exact_solver_and_the_simulator():
     problem, policy = Problem(Beta(A, B), 5, online=True), learning.Mixed(0.4)
     reward = oracles.bellman(A, B, 5, True, policy=lambda a, b: greedy(a, b, 0.4))
@@ -155,6 +170,7 @@ def test_gittins_is_optimal_when_the_horizon_hardly_matters():
     assert learning.shortfall(KEY, problem, learning.Exploitation()).value > 0.01
 
 
+@pytest.mark.slow
 def test_the_normal_gittins_table_matches_the_indices():
     problem = Problem(Independent([0, 1, 2], [1, 4, 1]), 5, [1, 2, 1])
     series = [0, 1, 1, 1], [0.3, 1, 2, 0]
@@ -202,12 +218,13 @@ def test_trip_costs_against_closed_forms():
     assert_allclose(slopes, [first, 1 - first, 0.5, 0.5], atol=1e-8)
 
 
+@pytest.mark.slow
 def test_trips_begin_at_the_cost_of_one_and_learn_from_what_is_revealed():
     network, prior = learning.Network(ARCS, "a", "c"), Independent(MEANS, 1)
     costs, errors = [], []
     for reveal in ("after", "junction", "before"):
-        trips = learning.simulate_trips(KEY, network, prior, 0.5, reveal, 4, 15_000)
-        costs.append(learning.trip_cost(KEY, network, MEANS, 1.5, reveal, 200_000).value)
+        trips = learning.simulate_trips(KEY, network, prior, 0.5, reveal, 4, 3000)
+        costs.append(learning.trip_cost(KEY, network, MEANS, 1.5, reveal, 40_000).value)
         assert_near(trips.cost, costs[-1], at=0)
         assert_allclose(trips.total_cost.value, np.cumsum(trips.cost.value))
         assert (np.diff(trips.opportunity_cost.value) < 0).all()

@@ -32,7 +32,7 @@ from jaxattn.learning.policies import (
 )
 from jaxattn.learning.problem import Problem, State
 from jaxattn.learning.secretaries import Secretary, secretary
-from jaxattn.learning.simulation import Results, Tuning, simulate, tune
+from jaxattn.learning.simulation import Results, Tuning, compare, simulate, tune
 from jaxattn.learning.trips import Trips, simulate_trips
 
 __all__ = [
@@ -61,6 +61,7 @@ __all__ = [
     "Thompson",
     "Trips",
     "Tuning",
+    "compare",
     "gittins_bernoulli",
     "gittins_bernoulli_table",
     "gittins_normal",

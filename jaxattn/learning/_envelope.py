@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxattn.learning._loops import longest
-from jaxattn.learning._normal import distance, log_gain, log_total
+from jaxattn.learning._normal import distance, log_gain
 
 _BITS = 16
 _LOW_BITS = (1 << _BITS) - 1
@@ -68,8 +68,14 @@ def _links(gaps: Array, slopes: Array, last: Array) -> Array:
         places = jnp.where(buried, line << _BITS | under, onward)
         return places, _put(links, (places >> _BITS) * lanes + lane, places & _LOW_BITS)
 
-    start = jnp.zeros(lanes, jnp.int32), jnp.zeros(size * lanes, jnp.int32)
-    return lax.fori_loop(0, 2 * longest(last), step, start)[1]
+    # Each line is added once and dropped at most once, so this ends within 2 * size steps.
+    def some_steps(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        _, places, links = state
+        later, links = lax.fori_loop(0, size // 32 + 2, step, (places, links))
+        return places, later, links
+
+    start = lane + 1, jnp.zeros(lanes, jnp.int32), jnp.zeros(size * lanes, jnp.int32)
+    return lax.while_loop(lambda state: longest(state[0] != state[1]), some_steps, start)[2]
 
 
 def _walk(links: Array, last: Array) -> tuple[Array, Array]:
@@ -102,8 +108,8 @@ def log_rise(gaps: Array, slopes: Array, deviations: Array) -> Array:
     def total(rows: int) -> Array:
         lines = pick(records, places[:rows])
         gap, slope = _take(gaps, lines), pick(slopes, lines)
-        terms = log_gain(distance(gap[:-1], gap[1:]) * deviations, slope[:-1] - slope[1:])
-        return log_total(terms.T) - jnp.log(deviations)
+        rise = log_gain(distance(gap[:-1], gap[1:]) * deviations, slope[:-1] - slope[1:])
+        return rise - jnp.log(deviations)
 
     sizes = [rows for rows in _SHORT_ENVELOPES if 1.5 * rows < size] + [size]
     branches = [functools.partial(total, rows) for rows in sizes]

@@ -5,11 +5,12 @@ With K(x) = E[Z - x | Z > x], f(-x) = phi(x) K/(x + K), in which nothing cancels
 
 import functools
 import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 from numpy.polynomial import chebyshev
 
@@ -32,10 +33,10 @@ def _slow_mean_excess(x: float) -> float:
 def _powers(degree: int) -> list[float]:
     """Fit (x + 4) K(x) by a polynomial in (x - 4)/(x + 4), which covers every x >= 0."""
 
-    def scaled(places: np.ndarray) -> list[float]:
-        return [(x + _MIDDLE) * _slow_mean_excess(x) for x in _MIDDLE * (1 + places) / (1 - places)]
-
-    return chebyshev.cheb2poly(chebyshev.chebinterpolate(scaled, degree)).tolist()
+    places = chebyshev.chebpts1(degree + 1)
+    scaled = [(x + _MIDDLE) * _slow_mean_excess(x) for x in _MIDDLE * (1 + places) / (1 - places)]
+    series = np.linalg.solve(chebyshev.chebvander(places, degree), scaled)
+    return chebyshev.cheb2poly(series).tolist()
 
 
 def _mean_excess(x: Array) -> Array:
@@ -51,7 +52,7 @@ def density(z: Array) -> Array:
 
 
 def upper_tail(z: Array) -> Array:
-    return jax.lax.erfc(z * math.sqrt(0.5)) / 2
+    return lax.erfc(z * math.sqrt(0.5)) / 2
 
 
 def distance(first: Array, second: Array) -> Array:
@@ -59,45 +60,57 @@ def distance(first: Array, second: Array) -> Array:
     return (first - second) * jnp.sign(first - second)
 
 
-def _standardised(gap: Array, spread: Array) -> tuple[Array, Array]:
-    """Return gap/spread, and where the log of the improvement is in range."""
-    x = gap / jnp.where(spread > 0, spread, 1)
-    counts = (spread >= jnp.finfo(x.dtype).tiny) & (x < jnp.finfo(x.dtype).max ** 0.5 / 2)
-    return jnp.where(counts, x, 0), counts
+class _Terms(NamedTuple):
+    log_total: Array
+    shares: Array
+    x: Array
+    excess: Array
+    spreads: Array
+
+
+def _terms(gaps: Array, spreads: Array) -> _Terms:
+    limits = jnp.finfo(gaps.dtype)
+    x = gaps / jnp.where(spreads > 0, spreads, 1)
+    counts = (spreads >= limits.tiny) & (x < limits.max**0.5 / 4)
+    x, spreads = jnp.where(counts, x, 0), jnp.where(counts, spreads, 1)
+    excess = _mean_excess(x)
+    # Taking the binary exponent apart keeps each term in range with no log, which is slow.
+    whole = jnp.int64 if limits.bits == 64 else jnp.int32
+    bits = lax.bitcast_convert_type(lax.stop_gradient(spreads), whole) >> limits.nmant
+    scale = lax.bitcast_convert_type(bits << limits.nmant, x.dtype)
+    power = (bits.astype(jnp.int32) + (limits.minexp - 1)).astype(x.dtype)
+    exponents = jnp.where(counts, math.log(2) * power - x * x / 2, -jnp.inf)
+    largest = lax.stop_gradient(exponents.max(0, initial=-jnp.inf))
+    empty = largest == -jnp.inf
+    terms = spreads / scale * excess / (x + excess)
+    terms *= jnp.exp(exponents - jnp.where(empty, 0, largest))
+    total = jnp.where(empty, 1, terms.sum(0))
+    return _Terms(largest + jnp.log(total) - LOG_ROOT_TWO_PI, terms / total, x, excess, spreads)
 
 
 @jax.custom_jvp
-def log_gain(gap: Array, spread: Array) -> Array:
-    """Return log E max(spread*Z - gap, 0) for gap >= 0. Where it is -inf, derivatives are 0."""
-    x, counts = _standardised(gap, spread)
-    excess = _mean_excess(x)
-    logs = jnp.log(jnp.where(counts, spread, 1)) + jnp.log(excess / (x + excess))
-    return jnp.where(counts, logs - x * x / 2 - LOG_ROOT_TWO_PI, -jnp.inf)
+def log_gain(gaps: Array, spreads: Array) -> Array:
+    """Return the log of the sum, over the first axis, of E max(spread*Z - gap, 0).
+
+    No gap may be negative. Where the result is -inf, its derivatives are 0.
+    """
+    return _terms(gaps, spreads).log_total
 
 
 @log_gain.defjvp
-def _log_gain_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, ...]:
-    x, counts = _standardised(*primals)
-    excess, spread = _mean_excess(x), jnp.where(counts, primals[1], 1)
-    # Finite slopes let a term of weight 0 drop out of a sum, where inf would make it NaN.
+def _log_gain_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    _, shares, x, excess, spreads = found = _terms(*primals)
+    # With finite slopes, a gain that underflows to 0 has derivative 0 rather than NaN.
     by_gap, by_spread = (
-        jnp.where(counts, jnp.minimum(slope / spread, jnp.finfo(x.dtype).max ** 0.99), 0)
+        jnp.minimum(shares * slope / spreads, jnp.finfo(x.dtype).max ** 0.99)
         for slope in (1 / excess, 1 + x / excess)
     )
-    return log_gain(*primals), by_spread * tangents[1] - by_gap * tangents[0]
-
-
-def log_total(logs: Array) -> Array:
-    """Sum over the last axis in logs. A sum of nothing but -inf has zero derivatives."""
-    largest = jax.lax.stop_gradient(logs.max(-1, initial=-jnp.inf))
-    empty = largest == -jnp.inf
-    total = jnp.exp(logs - jnp.where(empty, 0, largest)[..., None]).sum(-1)
-    return largest + jnp.log(jnp.where(empty, 1, total))
+    return found.log_total, (by_spread * tangents[1] - by_gap * tangents[0]).sum(0)
 
 
 @jax.jit
 def _log_improvement(z: Array) -> Array:
-    below = log_gain(jnp.where(z > 0, z, -z), jnp.ones_like(z))
+    below = log_gain(jnp.where(z > 0, z, -z)[None], jnp.ones_like(z)[None])
     above = jnp.log(jnp.where(z > 0, z, 1) + jnp.exp(below))
     return jnp.where(z > 0, above, jnp.where(jnp.isnan(z), z, below))
 

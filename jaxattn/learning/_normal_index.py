@@ -22,7 +22,7 @@ from jaxattn.learning._loops import longest
 from jaxattn.learning._normal import density, upper_tail
 
 _DEPTH_IN_HORIZONS = 12
-_TERMS, _POINTS, _NORMAL_REACH = 32, 32, 7.0
+_TERMS, _POINTS, _NORMAL_REACH = 40, 34, 7.4
 _MOST_NEWTON_STEPS = 60
 
 _NODES = chebyshev.chebpts1(_TERMS)
@@ -80,7 +80,7 @@ def _earlier(later: _Stage, count: Array, discount: Array) -> _Stage:
     # W ends where the mean can no longer fall to the boundary, or only after too long to matter.
     reach = 1 / (1 / (7 * jnp.sqrt(count + 1)) + 1 / (20 * jnp.sqrt(horizon)))
     stage = _Stage(boundary, lax.stop_gradient(reach + 4 - boundary), later.series)
-    y = boundary + stage.heights(_NODES.astype(dtype))
+    y = boundary + stage.heights(jnp.asarray(_NODES, dtype))
     short = edge - y
     first = jnp.maximum(short, -_NORMAL_REACH)
     width = jnp.maximum(jnp.minimum(span - (first - short), _NORMAL_REACH - first), 0)

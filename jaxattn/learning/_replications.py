@@ -10,6 +10,8 @@ from jaxattn._numerics.estimate import Estimate
 from jaxattn.learning._arguments import whole
 from jaxattn.learning._loops import how_many_fit
 
+_MOST_AVERAGES = 10**8
+
 
 def replication_count(value: int, name: str = "replications") -> int:
     return whole(name, value, 2, 10**7)
@@ -37,6 +39,8 @@ def replicate(
         return mean, jnp.where(real, (draws - mean[:, None]) ** 2, 0).sum(-1), draws[kept]
 
     means, squares, rows = lax.map(chunk, numbers)
+    if means.size > _MOST_AVERAGES:
+        raise ValueError(f"{count:,} replications of a problem this large need too much memory")
     sizes = (numbers < count).sum(1, keepdims=True).astype(means.dtype)
     mean = (sizes * means).sum(0) / count
     spread = lax.stop_gradient(squares + sizes * (means - mean) ** 2).sum(0)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy import special
 from jax.typing import ArrayLike
@@ -243,7 +244,7 @@ class Running(Belief):
     @classmethod
     def empty(cls, size: int) -> "Running":
         """Return the estimates of `size` alternatives before any measurement."""
-        return cls([0.0] * whole("size", size, 1, 10**7), 0.0, 0.0)
+        return cls(np.zeros(whole("size", size, 1, 10**7)), 0.0, 0.0)
 
     @property
     def sample_variance(self) -> Array:

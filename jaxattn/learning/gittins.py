@@ -22,7 +22,7 @@ from jaxattn.learning._loops import for_each, forward_derivatives
 MOST_DISCOUNT = 0.9999
 _ROUNDING = 1e-7  # float32 may round a discount up
 _CEILINGS = tuple(d + _ROUNDING for d in (0.9, 0.96, 0.99, 0.996, 0.999, MOST_DISCOUNT))
-_FEWEST, _MOST = 1e-12, 1e15  # measurements that a normal belief may be worth
+_MOST = 1e15  # measurements that a normal belief may be worth
 
 
 def gittins_discount(name: str, value: Array) -> Requirement:
@@ -77,14 +77,14 @@ def gittins_bernoulli_table(
 
 @functools.partial(jax.jit, static_argnums=0)
 def _bonuses(size: int, variance: Array, noise: Array, discount: Array) -> Array:
-    is_known = variance * _MOST <= noise
-    count = jnp.where(is_known, _MOST, noise / jnp.where(is_known, 1, variance) + _FEWEST)
+    is_known, fewest = variance * _MOST <= noise, 1e-12 if noise.dtype == jnp.float64 else 1e-7
+    count = jnp.where(is_known, _MOST, noise / jnp.where(is_known, 1, variance) + fewest)
     arguments, failed = _stand_ins(count, discount)
     kernel = forward_derivatives(lambda two: _normal_index.boundaries(two, size))
     scaled = for_each(kernel, [arguments], [1], 4096)
 
     count, variance, noise = arguments[..., :1], variance[..., None], noise[..., None]
-    later = variance * (count / (count + jnp.arange(size, dtype=count.dtype)))
+    later = variance / (1 + jnp.arange(size, dtype=count.dtype) / count)
     varies = later >= jnp.finfo(later.dtype).tiny
     # Noiseless measurements leave nothing to learn, which the floor on the count would blur.
     varies = varies & ((noise > 0) | (jnp.arange(size) == 0))

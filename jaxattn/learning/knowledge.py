@@ -16,7 +16,7 @@ from jaxattn._numerics.checks import Requirement, enforce, on_host, spoil
 from jaxattn.learning import _envelope, _root
 from jaxattn.learning._arguments import a_discount, checked, whole
 from jaxattn.learning._loops import for_each
-from jaxattn.learning._normal import distance, log_gain, log_total
+from jaxattn.learning._normal import distance, log_gain
 from jaxattn.learning.beliefs import Belief, Beta, Independent
 from jaxattn.learning.correlated import Correlated
 
@@ -37,7 +37,8 @@ def _deviations(variance: Array, noise: Array) -> tuple[Array, Array]:
 
 def _independent(noise: Array, mean: Array, variance: Array) -> Array:
     deviation, _ = _deviations(variance, noise)
-    logs = log_gain(distance(mean, _best_other(mean)) * deviation, variance) - jnp.log(deviation)
+    gap = distance(mean, _best_other(mean)) * deviation
+    logs = log_gain(gap[None], variance[None]) - jnp.log(deviation)
     return spoil(logs, ~(variance >= 0).all())
 
 
@@ -72,7 +73,9 @@ def _beta(repeats: int, _: Array, a: Array, b: Array) -> Array:
     gain = jnp.where(mean[:, None] > other, other - later, later - other)
     # Fractions that are equal may round apart.
     counts = gain > 2 * jnp.finfo(a.dtype).eps * other
-    logs = log_total(jnp.where(counts, chances + jnp.log(jnp.where(counts, gain, 1)), -jnp.inf))
+    terms = jnp.where(counts, chances + jnp.log(jnp.where(counts, gain, 1)), -jnp.inf)
+    some = counts.any(1)
+    logs = jnp.where(some, jax.nn.logsumexp(jnp.where(some[:, None], terms, 0), 1), -jnp.inf)
     return spoil(logs, ~((a > 0) & (b > 0)).all())
 
 

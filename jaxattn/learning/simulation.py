@@ -4,22 +4,23 @@ With one key, every policy meets the same true values, and the same noise on the
 each alternative. So differences between policies are far more precise than their own figures.
 """
 
-from collections.abc import Callable, Iterable
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxattn._numerics.checks import spoil
 from jaxattn._numerics.estimate import Estimate
 from jaxattn.learning import _runs
 from jaxattn.learning._arguments import whole
 from jaxattn.learning._replications import estimate, replication_count
-from jaxattn.learning.policies import Policy, prepared
-from jaxattn.learning.problem import Problem
+from jaxattn.learning.policies import Policy, prepared, winners
+from jaxattn.learning.problem import Problem, State
 
 _MOST_POINTS = 1000
 # The measures of a simulation, and whether more is better.
@@ -81,7 +82,7 @@ class Results(eqx.Module):
 
 
 @eqx.filter_jit
-def _results(steps: np.ndarray, averages: Estimate, final: Array, entropy: Array) -> Results:
+def _results(steps: Array, averages: Estimate, final: Array, entropy: Array) -> Results:
     """Name the rows that `_runs` returns. Any first axis is that of the policies."""
     names, curves = _runs.MEASURES, len(_runs.MEASURES) * steps.size
     by_name = {
@@ -91,7 +92,7 @@ def _results(steps: np.ndarray, averages: Estimate, final: Array, entropy: Array
     final_by_name = {name: final[..., row, :] for row, name in enumerate(names)}
     fall, error = by_name["information"]
     return Results(
-        jnp.asarray(steps),
+        steps,
         **by_name,
         entropy=Estimate(entropy - fall, error),
         counts=Estimate(*(part[..., curves:] for part in averages)),
@@ -102,7 +103,7 @@ def _results(steps: np.ndarray, averages: Estimate, final: Array, entropy: Array
 def _simulate(
     key: Array, problem: Problem, policy: Policy, replications: int, points: int, stacked: bool
 ) -> Results:
-    steps = np.unique(np.linspace(0, problem.budget, points + 1).round().astype(np.int32))
+    steps = jnp.asarray(np.unique(np.linspace(0, problem.budget, points + 1).round()), jnp.int32)
     averages, final = _runs.run(key, _runs.ready(problem), policy, steps, replications, stacked)
     return _results(steps, averages, final, problem.prior.entropy())
 
@@ -114,6 +115,38 @@ def simulate(
     replications = replication_count(replications)
     points = min(whole("points", points, 1, _MOST_POINTS), problem.budget)
     return _simulate(key, problem, prepared(policy, problem), replications, points, stacked=False)
+
+
+class _OneOf(Policy):
+    """Several policies as one, so that the simulator is compiled once for them all."""
+
+    number: Array
+    policies: tuple[Policy, ...]
+
+    def scores(self, key: Array, state: State) -> Array:
+        def marks(policy: Policy) -> Array:
+            marked = winners(policy, key, state)
+            return jnp.where(marked.any(), marked, jnp.nan)
+
+        return lax.switch(self.number, [functools.partial(marks, one) for one in self.policies])
+
+
+def compare(
+    key: Array,
+    problem: Problem,
+    policies: Mapping[str, Policy],
+    replications: int = 1000,
+    *,
+    points: int = 50,
+) -> dict[str, Results]:
+    """`simulate` each of some named policies with the same key, compiling only once."""
+    ready = tuple(prepared(policy, problem) for policy in policies.values())
+    return {
+        name: simulate(
+            key, problem, _OneOf(jnp.asarray(number), ready), replications, points=points
+        )
+        for number, name in enumerate(policies)
+    }
 
 
 class Tuning(NamedTuple):

@@ -100,5 +100,6 @@ def simulate_trips(
     parts = prior, prior.noise(noise_variance), checked(finite, "optimism", optimism)
     if parts[1].ndim > 1 or parts[2].ndim:
         raise ValueError("noise_variance and optimism take no batch axes")
-    sizes = whole("trips", trips, 1, 10**6), replication_count(replications)
-    return _simulate(key, network, *cast(parts, common_dtype(parts)), known_reveal(reveal), *sizes)
+    trips, replications = whole("trips", trips, 1, 10**6), replication_count(replications)
+    prior, noise, hope = cast(parts, common_dtype(parts))
+    return _simulate(key, network, prior, noise, hope, known_reveal(reveal), trips, replications)

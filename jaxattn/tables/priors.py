@@ -20,7 +20,8 @@ class NamedPrior:
     notes: tuple[str, ...]
 
 
-def _one_of(table: Table, name: str) -> str | None:
+def one_of(table: Table, name: str) -> str | None:
+    """Find the column of this name, whatever its case, if there is one."""
     found = [column for column in table.frame if fold(column) == fold(name)]
     if len(found) > 1:
         raise InputError(
@@ -29,7 +30,8 @@ def _one_of(table: Table, name: str) -> str | None:
     return found[0] if found else None
 
 
-def _filled(table: Table, column: str) -> np.ndarray:
+def filled(table: Table, column: str) -> np.ndarray:
+    """Return a column of numbers that has no gaps."""
     values = cells.numbers(table, column, "Mend it.")
     if (gaps := ~np.isfinite(values)).any():
         raise InputError(
@@ -38,17 +40,19 @@ def _filled(table: Table, column: str) -> np.ndarray:
     return values
 
 
-def _names(table: Table, column: str) -> list[str]:
+def distinct_names(table: Table, column: str, noun: str) -> list[str]:
+    """Return a column of names, none missing or repeated."""
     names = table.frame[column].astype("string")
     bad = names.isna().to_numpy() | names.map(fold).duplicated().to_numpy()
     if bad.any():
         raise InputError(
-            f"{table.place(bad)}: each source needs a name of its own in column {column!r}."
+            f"{table.place(bad)}: each {noun} needs a name of its own in column {column!r}."
         )
     return list(names)
 
 
-def _check_covariance(table: Table, names: list[str], covariance: np.ndarray) -> None:
+def check_covariance(table: Table, names: list[str], covariance: np.ndarray) -> None:
+    """Refuse, with its place, any one entry that cannot be in a covariance."""
     spread = np.sqrt(np.abs(np.diag(covariance)))
     scale, rows = np.outer(spread, spread), np.arange(len(names))
     if (negative := np.diag(covariance) < 0).any():
@@ -72,7 +76,7 @@ def read(data: reading.Data, weight: str, noise: str | None, request: Request) -
     """Read a prior. With `noise=None`, a column named noise is used if there is one."""
     table = reading.read(data, request)
     file = table.sources[0].name
-    weight_column, noise_column = _one_of(table, weight), _one_of(table, noise or "noise")
+    weight_column, noise_column = one_of(table, weight), one_of(table, noise or "noise")
     others = [
         c
         for c in table.frame
@@ -88,8 +92,8 @@ def read(data: reading.Data, weight: str, noise: str | None, request: Request) -
 
     texts = [column for column in others if cells.is_text(table, column)]
     name_column = max(texts or others[:1], key=matches)
-    names = _names(table, name_column)
-    columns = [_one_of(table, name) for name in names]
+    names = distinct_names(table, name_column, "source")
+    columns = [one_of(table, name) for name in names]
     if absent := [
         name for name, column in zip(names, columns, strict=True) if column not in others
     ]:
@@ -107,9 +111,9 @@ def read(data: reading.Data, weight: str, noise: str | None, request: Request) -
             "Add it, or remove the column."
         )
 
-    covariance = np.column_stack([_filled(table, str(column)) for column in columns])
-    _check_covariance(table, names, covariance)
-    levels = np.ones(len(names)) if noise_column is None else _filled(table, noise_column)
+    covariance = np.column_stack([filled(table, str(column)) for column in columns])
+    check_covariance(table, names, covariance)
+    levels = np.ones(len(names)) if noise_column is None else filled(table, noise_column)
     if (bad := levels <= 0).any():
         raise InputError(f"{table.place(bad)}: noise must be positive.")
-    return NamedPrior(tuple(names), covariance, _filled(table, weight_column), levels, table.notes)
+    return NamedPrior(tuple(names), covariance, filled(table, weight_column), levels, table.notes)

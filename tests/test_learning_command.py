@@ -1,0 +1,181 @@
+"""`jaxattn learn`, the tables that it reads, and its page of the manual."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import learning_oracles as oracles
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from typer.testing import CliRunner
+
+from jaxattn.cli import learn
+from jaxattn.tables import alternatives
+from jaxattn.tables.layout import Request
+
+pytestmark = pytest.mark.usefixtures("_quick_compiling")
+DOCS = Path(__file__).parents[1] / "docs"
+PAGE = (DOCS / "learning.md").read_text(encoding="utf-8")
+CLEAN = "alternative,mean,sd,noise_sd\nred,1,2,0.5\nblue,1.5,1,1\n"
+SQUARE = "price,mean,9.50,10,noise_sd\n9.50,1,4,1,0.5\n10,1.5,1,1,1\n"
+LOG = "alternative,value\nred,2\nblue,0\nred,3\n"
+CHANCES = "page,a,b\nold,60,40\nnew,1,3\n"
+
+
+def blocks(kind):
+    return re.findall(rf"```{kind}\n(.*?)```", PAGE, re.DOTALL)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Run the command in this process, on tables given as text."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(learn, "configure_jax", lambda no_cache: None)
+
+    def command(line, *tables):
+        files = ["prior.csv", "log.csv"][: len(tables)]
+        for name, text in zip(files, tables, strict=True):
+            Path(name).write_text(text, encoding="utf-8")
+        return CliRunner().invoke(learn.app, [*shlex.split(line), *files], catch_exceptions=False)
+
+    return command
+
+
+def read(folder, prior, log):
+    columns, hints = alternatives.Columns(), Request({}, None)
+    for name, text in (("prior.csv", prior), ("log.csv", log)):
+        (folder / name).write_text(text, encoding="utf-8")
+    found = alternatives.read(folder / "prior.csv", columns, hints)
+    return alternatives.measured(found, folder / "log.csv", columns, hints)
+
+
+@pytest.mark.parametrize(
+    ("prior", "log"),
+    [
+        (CLEAN, LOG),
+        (
+            "\ufeffPrior\n\nColour;Mean ;Variance;Noise SD;\r\nred;1;4;0,5\r\n\r\nblue;1,5;1;1\r\n",
+            "when;VALUE;colour\nMon;2,0; Red\nTue;0;BLUE\nWed;3;red\n",
+        ),
+        (
+            ",note,name,mean,sd,noise_variance\n0,x,red,1,2,0.25\n1,y,blue,1.5,1,1\n",
+            "name" + LOG[11:],
+        ),
+        (",mean,blue,red,noise_sd\nred,1,0,4,0.5\nblue,1.5,1,0,1\n", LOG),
+    ],
+)
+def test_layouts(prior, log, tmp_path):
+    found = read(tmp_path, prior, log)
+    assert found.names == ("red", "blue")
+    assert_array_equal(found.counts, [2, 1])
+    assert_allclose(found.belief.mean, [20.25 / 8.25, 0.75])
+    assert_allclose(found.belief.variance, [1 / 8.25, 0.5])
+
+
+def test_numbers_as_names_match_however_they_are_spelled(tmp_path):
+    found = read(tmp_path, SQUARE, "price,value\n9.5,2\n10.00,0\n")
+    wanted = oracles.posterior(
+        np.array([1, 1.5]), np.array([[4, 1], [1, 1]]), [0, 1], [2, 0], np.array([0.25, 1])
+    )
+    assert_allclose(found.belief.mean, wanted[0])
+    assert read(tmp_path, SQUARE, "price,value\n").counts.sum() == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "tables", "message"),
+    [
+        ("next", [CLEAN, LOG + "green,1\n"], "log.csv, line 5: 'green' is not one of"),
+        ("next", [CLEAN, LOG + "red,\n"], "line 5: column 'value' has no value"),
+        ("next", [CLEAN, LOG + ",1\n"], "line 5: column 'alternative' is empty"),
+        ("next", [CLEAN, "1,2\n2,3\n"], "no header row .* Add one"),
+        ("next", [CLEAN.replace("0.5", "0"), LOG], "lines 2, 4: with no noise"),
+        ("next", [CLEAN.replace("1,2", "1,-2")], "line 2: sd is negative"),
+        ("next", [CLEAN.replace("blue", "RED")], "line 3: each alternative needs a name"),
+        ("next", [CLEAN.replace("noise_sd", "noise")], "how noisy"),
+        ("next", [CLEAN.replace(",sd", ",spread")], "spread in just one way"),
+        ("next", [CLEAN.partition("blue")[0]], "one alternative"),
+        ("next", [SQUARE.replace(",10,", ",11,")], "not exactly one for '10'"),
+        ("next", [SQUARE.replace("4,1", "4,0")], "Make the table symmetric"),
+        (
+            "next --noise-sd 1",
+            [",mean,a,b,c\na,0,1,.9,-.9\nb,0,.9,1,.9\nc,0,-.9,.9,1\n"],
+            "positive semi-definite",
+        ),
+        ("next --noise-sd 1", [CLEAN], "Leave out --noise-sd"),
+        ("next --position mean", [CLEAN], "together"),
+        ("next --cost nan", [CLEAN], "--cost must be"),
+        ("next --remaining 5 --discount 1.5", [CLEAN], "--discount must be above 0 and at most 1"),
+        ("next --beta a b", [CHANCES, "page,value\nnew,2\n"], "line 2: with --beta"),
+        ("next --beta a b", [CHANCES.replace(",1,", ",0,")], "line 3: a and b must be positive"),
+        ("compare --policy best", [CLEAN], "--policy best is unknown"),
+        ("compare --policy mixed=2", [CLEAN], "exploring must be from 0 to 1"),
+        ("compare --policy gittins=1", [CLEAN], "discount must be"),
+        ("compare --policy gittins", [SQUARE], "needs an Independent or Beta prior"),
+        ("compare --budget 0", [CLEAN], "--budget must be"),
+        ("compare --out prior.csv/inside", [CLEAN], "Cannot write"),
+    ],
+)
+def test_faults_exit_with_2_and_name_their_place(line, tables, message, run):
+    done = run(line, *tables)
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert re.search(message, done.stderr)
+    assert not Path("results").exists()
+
+
+def test_next_writes_exact_gradients_and_keeps_names_as_text(run):
+    done = run("next --minimize --out here", CLEAN.replace("red", "=[b]$x"))
+    assert "Best now: =[b]$x" in done.stdout
+    table = pd.read_csv("here/next.csv")
+    assert table.alternative[0] == "'=[b]$x"
+    wanted = oracles.knowledge_gradient(-np.array([1, 1.5]), np.diag([4, 1]), [0.25, 1])
+    assert_allclose([table["mean"], table.knowledge_gradient], [[1, 1.5], wanted])
+    assert run("next --out here", CLEAN).exit_code == 2
+
+
+def test_a_run_of_measurements_may_pay_where_one_does_not(run):
+    noisy = "name,mean,sd,noise_sd\nold,1,0,10\nnew,0,1,10\n"
+    assert "But go on: measuring new 128 times" in run("next --cost 1e-5", noisy).stdout
+    assert "Nor does it pay" in run("next --cost 0.01", noisy).stdout
+    assert "Use next: old" in run("next --remaining 10", noisy).stdout
+    assert "Use next: new" in run("next --remaining 1e30", noisy).stdout
+    said = run("next --beta a b --cost 1e-4", CHANCES).stdout
+    assert re.search("No single measurement can change the choice.\nBut go on: measuring new", said)
+
+
+def test_compare_against_known_chances_when_lower_is_better(run):
+    line = "compare --beta a b --truth p --minimize --online --budget 4 --replications 50"
+    done = run(f"{line} --policy equal --policy Exploitation", "page,a,b,p\nx,9,1,0.8\ny,1,9,0.1\n")
+    assert "The least regret is from exploitation." in done.stdout
+    ends = pd.read_csv("results/compare.csv")
+    assert_allclose(ends[["value", "reward", "regret"]], [[0.1, 0.4, 0], [0.1, 1.8, 1.4]])
+    assert len(pd.read_csv("results/curves.csv")) == 10
+
+
+@pytest.mark.parametrize("number", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_the_manual_shows_what_the_commands_print(number, tmp_path):
+    shutil.copytree(DOCS, tmp_path / "docs")
+    command = [
+        sys.executable,
+        "-W",
+        "error",
+        "-m",
+        *shlex.split(blocks("sh")[number]),
+        "--no-cache",
+    ]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stderr
+    assert blocks("text")[number] in done.stdout
+
+
+@pytest.mark.slow
+def test_the_examples_in_the_manual_run_without_warnings():
+    command = [sys.executable, "-W", "error", "-c", "\n".join(blocks("python"))]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "0.18987" in done.stdout
+    assert "6.021" in done.stdout
