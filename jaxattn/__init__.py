@@ -4,21 +4,41 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxattn import attention, ddm
+    from jaxattn import attention, ddm, deadline, learning, stopping
+    from jaxattn.binary_choice import BinaryChoice
     from jaxattn.fitting.results import Fits
     from jaxattn.tables import datasets
     from jaxattn.workflow import fit, save
 
 __version__ = "0.1.0"
-__all__ = ["Fits", "attention", "datasets", "ddm", "fit", "save"]
+__all__ = [
+    "BinaryChoice",
+    "Fits",
+    "attention",
+    "datasets",
+    "ddm",
+    "deadline",
+    "fit",
+    "learning",
+    "save",
+    "stopping",
+]
 
 # Loaded on first use, so that the JAX layers bring in neither pandas nor matplotlib.
 _MODULES = {
     "attention": "jaxattn.attention",
     "ddm": "jaxattn.ddm",
+    "deadline": "jaxattn.deadline",
+    "learning": "jaxattn.learning",
+    "stopping": "jaxattn.stopping",
     "datasets": "jaxattn.tables.datasets",
 }
-_HOMES = {"Fits": "jaxattn.fitting.results", "fit": "jaxattn.workflow", "save": "jaxattn.workflow"}
+_HOMES = {
+    "BinaryChoice": "jaxattn.binary_choice",
+    "Fits": "jaxattn.fitting.results",
+    "fit": "jaxattn.workflow",
+    "save": "jaxattn.workflow",
+}
 
 
 def __getattr__(name: str) -> Any:

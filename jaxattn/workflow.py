@@ -36,6 +36,9 @@ def fit(
     noise: Setting = 1,
     lapse: Setting = 0.02,
     lapse_max: float | None = None,
+    leak: Setting = 0,
+    method: str = "exact",
+    seed: int = 0,
     starts: int = 4,
     columns: str | Sequence[str] | None = None,
     encoding: str = "utf-8-sig",
@@ -58,13 +61,16 @@ def fit(
         by: Columns whose groups are fitted apart. With several files, the default is "file".
         where: A condition that the rows to fit must meet.
         drop_missing: Leave out rows with a missing value, rather than refuse them.
-        boundary: One or more of constant, linear, exponential, hyperbolic and weibull.
+        boundary: One or more of constant, linear, exponential, hyperbolic, weibull and optimal.
         drift: A number (fixed), "free", or a formula. So are the next four.
         non_decision: In seconds.
         start: In the boundary's units; 0 is unbiased.
         noise: The evidence's standard deviation after a second.
         lapse: The share of responses that are guesses.
         lapse_max: The latest guess, in seconds. The default is each group's slowest response.
+        leak: The rate at which the evidence decays. It needs method="paths".
+        method: "exact", or "paths" for a simulated likelihood.
+        seed: That of the simulated paths.
         starts: How many starting points each fit tries.
         columns: The names of the columns, in order, for files with no header.
         encoding: That of text files.
@@ -80,8 +86,9 @@ def fit(
         "start": start,
         "noise": noise,
         "lapse": lapse,
+        "leak": leak,
     }
-    model = options.check(boundary, given, lapse_max, starts)
+    model = options.check(boundary, given, lapse_max, starts, method, seed)
     options.check_unit(rt_unit)
     if rt == choice:
         raise InputError(f"--rt and --choice both name the column {rt!r}.")

@@ -11,7 +11,12 @@ from scipy.integrate import quad, solve_ivp
 
 
 def log_density(boundary, slope, drift, start, times, *, kinks=(), nodes=140):
-    """Return log densities at sorted `times`, with a column for choice 0 and one for choice 1."""
+    """Return log densities at sorted `times`, with a column for choice 0 and one for choice 1.
+
+    `drift` is a number, or a function of time and position that is linear in position.
+    """
+    velocity = drift if callable(drift) else lambda t, x: drift + 0 * x
+    drift = velocity(0.0, start)
     y = np.cos(np.pi * np.arange(nodes + 1) / nodes)
     weight = np.r_[2, np.ones(nodes - 1), 2] * (-1) ** np.arange(nodes + 1)
     first = np.outer(weight, 1 / weight) / (y[:, None] - y + np.eye(nodes + 1))
@@ -23,7 +28,13 @@ def log_density(boundary, slope, drift, start, times, *, kinks=(), nodes=140):
     early = np.geomspace(1e-8, times[0], 4000)
     t0 = early[np.argmin(boundary(early) - np.abs(start + drift * early) > 7 * np.sqrt(early)) - 1]
     x = boundary(t0) * y[inner]
-    state = np.exp(-((x - start - drift * t0) ** 2) / (2 * t0)) / np.sqrt(2 * np.pi * t0)
+
+    def moments(t, state):
+        mean, variance = state
+        return [velocity(t, mean), 1 + 2 * variance * (velocity(t, mean + 1) - velocity(t, mean))]
+
+    mean, variance = solve_ivp(moments, (0, t0), [start, 0], rtol=1e-11, atol=1e-13).y[:, -1]
+    state = np.exp(-((x - mean) ** 2) / (2 * variance)) / np.sqrt(2 * np.pi * variance)
 
     def decay(t):
         """Roughly the density's rate of decay, taken out to keep the state of order one."""
@@ -31,7 +42,9 @@ def log_density(boundary, slope, drift, start, times, *, kinks=(), nodes=140):
 
     def operator(t, _=None):
         b = boundary(t)
-        carried = ((slope(t) * y[inner] - drift) / b)[:, None] * advection
+        carried = (
+            slope(t) * y[inner, None] * advection - advection * velocity(t, b * y[inner])
+        ) / b
         return diffusion / b**2 + carried + decay(t) * np.eye(nodes - 1)
 
     found, log_scale = {}, 0.0

@@ -24,6 +24,11 @@ def is_concrete(tree: object) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def is_zero(value: Array) -> bool:
+    """Say whether a value is known to be 0 throughout, so that work on it can be left out."""
+    return is_concrete(value) and not np.any(np.asarray(value))
+
+
 def on_host(tree: T) -> T:
     """Move concrete leaves to NumPy, where checking them is neither compiled nor traced."""
 
@@ -43,9 +48,21 @@ def positive(name: str, value: Array) -> Requirement:
     return Requirement(name, value, (value > 0) & (value < np.inf), "positive and finite")
 
 
+def not_negative(name: str, value: Array) -> Requirement:
+    """Require a value from zero up, infinity included."""
+    return Requirement(name, value, value >= 0, "0 or more")
+
+
 def probability(name: str, value: Array) -> Requirement:
     """Require a value from 0 to 1."""
     return Requirement(name, value, (value >= 0) & (value <= 1), "from 0 to 1")
+
+
+def whole_number(name: str, value: object, most: float = np.inf) -> None:
+    """Raise ValueError unless a setting is a whole number from 1 to `most`."""
+    if not isinstance(value, int | np.integer) or not 1 <= value <= most:
+        limit = "up" if most == np.inf else f"to {most:,}"
+        raise ValueError(f"{name} must be a whole number from 1 {limit}, but is {value!r}")
 
 
 def enforce(requirements: list[Requirement]) -> None:

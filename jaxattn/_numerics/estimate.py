@@ -6,7 +6,7 @@ from jax import Array
 
 
 class Estimate(NamedTuple):
-    """A value, and a rough figure for its absolute error."""
+    """A value, and the likely size of its error."""
 
     value: Array
     error: Array

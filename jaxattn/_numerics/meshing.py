@@ -49,7 +49,7 @@ def graded(x: Array, demand: Array, per_e_fold: float) -> Array:
     width = jnp.maximum(jnp.diff(x), jnp.finfo(x.dtype).eps)
     centre, core = x[:-1] + width / 2, per_e_fold * width / jnp.maximum(demand, 1e-9)
     near = jnp.maximum(jnp.abs(centre[:, None] - centre) - width[:, None] / 2, 0)
-    core = jnp.maximum(core, 8 * jnp.finfo(x.dtype).eps ** 0.375)
+    core = jnp.maximum(core, 8 * float(jnp.finfo(x.dtype).eps) ** 0.375)
     return jnp.maximum(demand, per_e_fold * jnp.log1p((width[:, None] / (near + core)).max(1)))
 
 

@@ -44,6 +44,7 @@ class Minimum(NamedTuple):
     value: np.ndarray
     converged: np.ndarray
     least_curvature: np.ndarray  # among the directions that are free to move
+    hessian: np.ndarray
 
 
 def _evaluate(
@@ -175,7 +176,7 @@ def polish(
     rows, x = np.arange(len(start)), start.copy()
     value, gradient = _evaluate(objective, rows, x)
     converged, least_curvature = np.zeros(len(x), bool), np.full(len(x), np.nan)
-    rows = rows[np.isfinite(value)]
+    rows, hessian = rows[np.isfinite(value)], np.full((*x.shape, x.shape[1]), np.nan)
 
     for _ in range(most_rounds):
         if not rows.size:
@@ -184,7 +185,8 @@ def polish(
         hessians = _hessians(objective, rows, x[rows], gradient[rows], box, movable)
         usable = np.isfinite(hessians).all((1, 2))
         rows, movable = rows[usable], movable[usable]
-        curvatures, axes = np.linalg.eigh(hessians[usable])
+        hessian[rows] = hessians[usable]
+        curvatures, axes = np.linalg.eigh(hessian[rows])
         along = np.einsum("pij,pi->pj", axes, gradient[rows] * movable)
         newton = -along / np.maximum(np.abs(curvatures), tolerance[rows, None])
         at_saddle = curvatures[:, 0] < -1e3 * tolerance[rows]
@@ -207,4 +209,4 @@ def polish(
             stuck = ~better & (np.abs(step).max(1) < 1e-8)
             rows = np.setdiff1d(rows, trying[stuck])
             trying, step = trying[~better & ~stuck], step[~better & ~stuck] / 4
-    return Minimum(x, value, converged, least_curvature)
+    return Minimum(x, value, converged, least_curvature, hessian)

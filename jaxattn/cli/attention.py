@@ -10,6 +10,7 @@ from jaxattn.cli.common import (
     Decimal,
     Encoding,
     NoCache,
+    Out,
     Overwrite,
     Sheet,
     configure_jax,
@@ -43,7 +44,7 @@ def command(
     encoding: Encoding = "utf-8-sig",
     decimal: Decimal = None,
     sheet: Sheet = None,
-    out: Annotated[Path, option("Where to write the results.", "FOLDER")] = Path("results"),
+    out: Out = Path("results"),
     overwrite: Overwrite = False,
     no_cache: NoCache = False,
 ) -> None:

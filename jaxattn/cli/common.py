@@ -1,8 +1,9 @@
 """What every command shares: exit codes, and the process-wide JAX options."""
 
+import math
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,6 +19,10 @@ def option(help_text: str, metavar: str) -> Any:
 Encoding = Annotated[str, option("That of text files.", "NAME")]
 Decimal = Annotated[str | None, option("The decimal mark, if it is unclear.", ".|,")]
 Sheet = Annotated[str | None, option("The sheet of a workbook.", "NAME")]
+Seed = Annotated[
+    int, typer.Option(min=0, max=2**32 - 1, help="Seed of the simulation.", metavar="N")
+]
+Out = Annotated[Path, option("Where to write the results.", "FOLDER")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace existing results.")]
 NoCache = Annotated[
     bool,
@@ -42,6 +47,31 @@ def reporting_bad_input() -> Iterator[None]:
     except InputError as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         raise typer.Exit(2) from None
+
+
+def require_positive(numbers: Mapping[str, float | None]) -> None:
+    """Refuse any of these options that is given, and is not positive and finite."""
+    from jaxattn.tables.table import InputError
+
+    for name, value in numbers.items():
+        if value is not None and not 0 < value < math.inf:
+            raise InputError(f"{name} must be positive and finite, but is {value:g}.")
+
+
+@contextmanager
+def naming_options() -> Iterator[None]:
+    """Reword a model's complaint about an argument as one about the option of that name."""
+    from jaxattn.tables.table import InputError
+
+    try:
+        yield
+    except InputError:
+        raise
+    except ValueError as error:
+        name, must, rest = str(error).partition(" must be ")
+        if not (must and name.isidentifier()):
+            raise
+        raise InputError(f"--{name.replace('_', '-')}{must}{rest}.") from None
 
 
 def _private_cache() -> Path | None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxattn.cli.common import NoCache, Overwrite, configure_jax, reporting_bad_input
+from jaxattn.cli.common import NoCache, Overwrite, Seed, configure_jax, reporting_bad_input
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,9 +57,7 @@ def _unused_folder() -> Path:
 
 
 def command(
-    seed: Annotated[
-        int, typer.Option(min=0, max=2**31, help="Seed of the simulation.", metavar="N")
-    ] = 0,
+    seed: Seed = 0,
     out: Annotated[
         Path | None,
         typer.Option(

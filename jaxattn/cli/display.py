@@ -96,6 +96,7 @@ def _estimates(fits: Fits) -> None:
     table, study = fits.table, fits.study
     free = [label for term in study.terms.values() if term.fixed is None for label in term.labels]
     shapes = dict.fromkeys(name for family in study.options.families for name in family.names)
+    free += ["noise"] * ("optimal" in fits.optima)
     medians = table.groupby("boundary", sort=False)[[*shapes, *free]].median()
     rows = [[name, *(_number(value, ".4g") for value in medians[name])] for name in medians]
     title = "Estimates" + (", median over groups" if len(study.sizes) > 1 else "")
@@ -111,6 +112,12 @@ def _diagnostics(fits: Fits) -> None:
     table = fits.table
     good = table[table["status"] == Status.CONVERGED]
     error = f" Largest numerical error: {good['numerical_error'].max():.0e}." if len(good) else ""
+    if len(good) and fits.study.options.by_paths:
+        error = (
+            f" Largest standard error of a log-likelihood: {good['log_likelihood_se'].max():.2g}."
+            f" Finer paths would move no estimate over {good['estimate_shift'].max():.2f}"
+            " of its standard error."
+        )
     say(f"\n{len(good)} of {counted(len(table), 'fit')} converged.{error}")
     limited = table.assign(name=table["at_limit"].str.split()).explode("name").dropna(subset="name")
     for (boundary, name), rows in limited.groupby(["boundary", "name"], sort=False):

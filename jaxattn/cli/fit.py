@@ -9,7 +9,9 @@ from jaxattn.cli.common import (
     Decimal,
     Encoding,
     NoCache,
+    Out,
     Overwrite,
+    Seed,
     Sheet,
     configure_jax,
     option,
@@ -43,7 +45,7 @@ def command(
     boundary: Annotated[
         list[str] | None,
         option(
-            "constant, linear, exponential, hyperbolic or weibull. Repeats. "
+            "constant, linear, exponential, hyperbolic, weibull or optimal. Repeats. "
             "[default: constant, exponential, hyperbolic]",
             "NAME",
         ),
@@ -57,6 +59,13 @@ def command(
         float | None,
         option("The latest guess. [default: each group's slowest response]", "SECONDS"),
     ] = None,
+    leak: Annotated[
+        str, option("Decay of evidence per second. Needs --method paths.", "VALUE")
+    ] = "0",
+    method: Annotated[
+        str, option("Solve the likelihood, or simulate it.", "exact|paths")
+    ] = "exact",
+    seed: Seed = 0,
     starts: Annotated[int, option("Starting points for each fit.", "N")] = 4,
     columns: Annotated[
         str | None, option('Column names for a file with no header, as in "choice,rt".', "NAMES")
@@ -64,7 +73,7 @@ def command(
     encoding: Encoding = "utf-8-sig",
     decimal: Decimal = None,
     sheet: Sheet = None,
-    out: Annotated[Path, option("Where to write the results.", "FOLDER")] = Path("results"),
+    out: Out = Path("results"),
     overwrite: Overwrite = False,
     no_cache: NoCache = False,
 ) -> None:
@@ -96,6 +105,9 @@ def command(
                 noise=noise,
                 lapse=lapse,
                 lapse_max=lapse_max,
+                leak=leak,
+                method=method,
+                seed=seed,
                 starts=starts,
                 columns=columns,
                 encoding=encoding,

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import jaxattn
-from jaxattn.cli import attention, data, demo, fit
+from jaxattn.cli import attention, boundary, data, deadline, demo, fit, learn, simulate
 
 app = typer.Typer(
     help="What should a decision maker look at, and when should they stop?",
@@ -19,7 +19,11 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("fit")(fit.command)
+app.command("simulate")(simulate.command)
+app.command("boundary")(boundary.command)
 app.command("attention")(attention.command)
+app.add_typer(learn.app, name="learn")
+app.command("deadline")(deadline.command)
 app.command("demo")(demo.command)
 app.command("data")(data.command)
 

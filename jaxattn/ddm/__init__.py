@@ -1,6 +1,24 @@
 """Drift-diffusion models with moving boundaries, differentiable in every parameter."""
 
+from jaxattn.ddm.accuracy import GivenTime, given_time
 from jaxattn.ddm.boundaries import Constant, Exponential, Hyperbolic, Linear, Weibull
+from jaxattn.ddm.drifts import Drift, Leaky
 from jaxattn.ddm.model import DDM
+from jaxattn.ddm.monte_carlo import path_log_prob
+from jaxattn.ddm.paths import Paths, simulate_paths
 
-__all__ = ["DDM", "Constant", "Exponential", "Hyperbolic", "Linear", "Weibull"]
+__all__ = [
+    "DDM",
+    "Constant",
+    "Drift",
+    "Exponential",
+    "GivenTime",
+    "Hyperbolic",
+    "Leaky",
+    "Linear",
+    "Paths",
+    "Weibull",
+    "given_time",
+    "path_log_prob",
+    "simulate_paths",
+]

@@ -7,12 +7,12 @@ import numpy as np
 from jax import Array, lax
 
 from jaxattn._numerics import panels
+from jaxattn._numerics.boundary import Boundary, GentleBoundary
 from jaxattn._numerics.estimate import Estimate
 from jaxattn.ddm._mesh import EarlyMesh, early_mesh
 from jaxattn.ddm._modes import ODD_MODE_GAP, SteppedModes, even_modes, step_modes
 from jaxattn.ddm._user_boundary import UserBoundary
 from jaxattn.ddm._volterra import solve_ratio, tangent_ratio
-from jaxattn.ddm.boundaries import Boundary, PowerOfClock
 
 _SMALLEST_RATIO = 1e-13
 _LOST = 30.0  # the error given to a log density that cancellation has destroyed
@@ -76,7 +76,7 @@ def _sizes(boundary: Boundary, symmetric: bool, resolution: int) -> _Sizes:
     """Return sizes that meet the stated accuracy with room to spare."""
     if isinstance(boundary, UserBoundary):
         return _Sizes(24 * resolution, None, 8)
-    if isinstance(boundary, PowerOfClock):
+    if isinstance(boundary, GentleBoundary):
         panels, points, passes = (5, 20, 2) if symmetric else (8, 32, 2)
     else:
         panels, points, passes = (10, 32, 3) if symmetric else (12, 40, 3)
@@ -101,7 +101,7 @@ def solve(boundary: Boundary, start: Array, symmetric: bool, resolution: int) ->
     mesh = early_mesh(boundary, start, panel_count, passes)
     early = _solve_early(boundary, start, mesh, points, symmetric)
     # The modes' closed form has an error of its own, which a high resolution should remove too.
-    closed_form = isinstance(boundary, PowerOfClock) and resolution < 4
+    closed_form = isinstance(boundary, GentleBoundary) and resolution < 4
     modes = (
         None if closed_form else step_modes(boundary, mesh, panel_count, passes + 1, 7 + resolution)
     )

@@ -18,6 +18,7 @@ from jaxattn.ddm._mesh import EARLIEST, LATEST
 from jaxattn.ddm._passage import Passage
 
 _GAUSS_NODES, _GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(4)
+_GAUSS_TO_POWERS = np.linalg.inv(np.vander((_GAUSS_NODES + 1) / 2, increasing=True))
 _PANELS = 160
 _DEPTH = 80.0
 _SPANNING_DRIFTS = 7
@@ -105,16 +106,12 @@ class DecisionTimes(eqx.Module):
         """Return the mass up to t, and the mass of decisions after t."""
         first, last = jnp.exp(self.edges[0]), jnp.exp(self.edges[-1])
         x = jnp.log(jnp.where(t > first, jnp.where(t < last, t, last), first))
-        panel = self._panel(self.edges, x)
+        panel = _search(self.edges[1:-1], x)
         nodes, weights = _gauss(
             jnp.stack([self.edges[panel], x]), jnp.stack([x, self.edges[panel + 1]])
         )
         parts = (weights * jnp.exp(_both_sides(self.passage, nodes, self.drift)[0])).sum(-1)
         return self.before[:, panel] + parts[:, 0], self.after[:, panel + 1] + parts[:, 1]
-
-    @staticmethod
-    def _panel(edges: Array, x: Array) -> Array:
-        return jnp.searchsorted(edges[1:-1], x, method="scan_unrolled")
 
     def integral(self, function: Callable[[Array], Array]) -> Array:
         """Integrate a function of decision time; infinite if the tail is too heavy for it.
@@ -128,25 +125,46 @@ class DecisionTimes(eqx.Module):
         total, end = terms.sum(1), terms[:, -_GAUSS_NODES.size :].sum(1)
         return jnp.where(jnp.abs(end) > 1e-4 * jnp.abs(terms).sum(1), jnp.inf, total)
 
-    def draw(self, log_odds: Array) -> Array:
-        """Return the times at which the odds of having decided, among deciders, are as given.
+    def inverse(self) -> Callable[[Array], tuple[Array, Array]]:
+        """Return the time as a function of the log odds of having decided, among deciders.
 
         Log time is so nearly linear in these odds that a cubic between edges is good to 1e-6.
+        It also gives the chance of choice 1 then, from the cubic through its panel's points.
         """
-        tiny = jnp.finfo(log_odds.dtype).tiny
+        tiny = jnp.finfo(self.edges.dtype).tiny
         before, after = (jnp.maximum(mass.sum(0), tiny) for mass in (self.before, self.after))
         at_edges = jnp.log(before) - jnp.log(after)
         density = jnp.exp(_both_sides(self.passage, self.edges, self.drift)[0]).sum(0)
         pace = 1 / (density / before + density / after)
 
-        panel = self._panel(at_edges, log_odds)
-        rise, run = jnp.diff(at_edges)[panel], jnp.diff(self.edges)[panel]
-        u = (log_odds - at_edges[panel]) / rise
+        rise, run = jnp.diff(at_edges), jnp.diff(self.edges)
         # Slopes within three times the chord's keep the cubic monotone.
-        left, right = (jnp.minimum(pace[i] * rise / run, 3) - 1 for i in (panel, panel + 1))
-        return jnp.exp(self.edges[panel] + run * u * (1 + (1 - u) * (left * (1 - u) - right * u)))
+        bends = [jnp.minimum(end * rise / run, 3) - 1 for end in (pace[:-1], pace[1:])]
+        upper = self.masses[1] / jnp.maximum(self.masses.sum(0), tiny)
+        cubic = (upper[:, None] * _GAUSS_TO_POWERS.astype(upper.dtype)).sum(-1)
+        columns = (at_edges, 1 / rise, self.edges, run, *bends, *cubic.T)
 
-    def upper_log_odds(self, t: Array) -> Array:
-        """Return the log odds of choice 1 among decisions made at t."""
-        lower, upper = _both_sides(self.passage, jnp.log(t), self.drift)[0]
-        return upper - lower
+        def draw(log_odds: Array) -> tuple[Array, Array]:
+            panel = _search(at_edges[1:-1], log_odds)
+            level, scale, edge, width, left, right, *powers = (_at(c, panel) for c in columns)
+            u = (log_odds - level) * scale
+            u = u * (1 + (1 - u) * (left * (1 - u) - right * u))
+            upper = powers[0] + u * (powers[1] + u * (powers[2] + u * powers[3]))
+            return jnp.exp(edge + width * u), upper
+
+        return draw
+
+
+def _at(values: Array, index: Array) -> Array:
+    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _search(knots: Array, x: Array) -> Array:
+    """Count the sorted knots below each x, several times faster than `jnp.searchsorted`."""
+    strides = 2 ** np.arange(knots.size.bit_length(), dtype=np.int32)[::-1]
+    knots = jnp.pad(knots, (1, strides.sum() - knots.size), constant_values=jnp.inf)
+
+    def halve(count: Array, stride: Array) -> tuple[Array, None]:
+        return count + stride * (_at(knots, count + stride) < x), None
+
+    return lax.scan(halve, jnp.zeros(x.shape, jnp.int32), jnp.asarray(strides))[0]

@@ -21,14 +21,15 @@ from jaxattn._numerics.arrays import (
     common_shape,
     map_scalars,
 )
-from jaxattn._numerics.checks import all_hold, is_concrete, spoil
+from jaxattn._numerics.boundary import Boundary, BoundaryFunction
+from jaxattn._numerics.checks import all_hold, is_concrete, is_zero, spoil
 from jaxattn._numerics.estimate import Estimate
+from jaxattn._numerics.functions import PlainFunction, refreshed
 from jaxattn.ddm import _curved, _responses
 from jaxattn.ddm._distribution import DecisionTimes, shared_edges
 from jaxattn.ddm._passage import Passage
 from jaxattn.ddm._responses import Overlay
-from jaxattn.ddm._user_boundary import PlainFunction, UserBoundary
-from jaxattn.ddm.boundaries import Boundary, BoundaryFunction, Constant, Linear
+from jaxattn.ddm._user_boundary import UserBoundary
 
 if TYPE_CHECKING:
     from jaxattn.ddm.model import DDM
@@ -108,7 +109,7 @@ def log_density(solved: _Solved, rt: Array, choice: Array) -> Outcome:
     """Query the log density."""
     model, geometry = solved.model, solved.geometry
     # A missing trial is replaced outright, or its NaN would reach the gradient through a mask.
-    missing = jnp.isnan(rt) | ~jnp.isfinite(model.drift) | (choice < 0) & (rt > 0) & (rt < jnp.inf)
+    missing = _responses.is_missing(rt, choice) | ~jnp.isfinite(model.drift)
     rt, drift = jnp.where(missing, -1, rt), jnp.where(missing, 0, model.drift) / model.noise
     trials = (
         drift,
@@ -197,23 +198,24 @@ def _answer(
     return Outcome(jax.tree.map(mark, result), jnp.nan_to_num(strain, nan=jnp.inf).max(initial=0))
 
 
-def _is_zero(value: Array) -> bool:
-    return is_concrete(value) and not np.any(np.asarray(value))
-
-
 def run(query: Callable[..., Outcome], model: "DDM", *arguments: Any) -> Any:
     """Answer a query. Concrete inputs are solved again, finer, while the error seems large.
 
     What stays inaccurate is NaN, as is whatever a traced parameter makes invalid.
     """
+    if callable(model.drift):
+        raise ValueError(
+            "a drift that is a function has no solved density: "
+            "use ddm.simulate_paths and ddm.path_log_prob"
+        )
     if isinstance(model.boundary, PlainFunction):
-        model = eqx.tree_at(lambda m: m.boundary, model, model.boundary.fingerprinted())
+        model = eqx.tree_at(lambda m: m.boundary, model, refreshed(model.boundary))
     dtype, resolution = common_dtype((model, arguments)), model.resolution
     geometry = _Geometry(model.boundary, model.start, model.noise)
-    exact = isinstance(model.boundary, Constant | Linear)
+    exact = isinstance(model.boundary, Boundary) and model.boundary.is_straight
     while True:
-        solutions = None if exact else _solve(geometry, dtype, _is_zero(model.start), resolution)
-        solved = _Solved(model, solutions, resolution, not _is_zero(model.lapse))
+        solutions = None if exact else _solve(geometry, dtype, is_zero(model.start), resolution)
+        solved = _Solved(model, solutions, resolution, not is_zero(model.lapse))
         result, strain = _answer(query, solved, dtype, arguments)
         final = resolution >= _HIGHEST_AUTOMATIC_RESOLUTION or not is_concrete((result, strain))
         if final or float(strain) <= _REFINE_STRAIN:

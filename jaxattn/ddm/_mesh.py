@@ -12,10 +12,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxattn._numerics.arrays import frozen
+from jaxattn._numerics.boundary import Boundary
 from jaxattn._numerics.meshing import adapt, arcsinh, crossing, equidistribute, graded
 from jaxattn._numerics.panels import running_sum
 from jaxattn.ddm._user_boundary import UserBoundary
-from jaxattn.ddm.boundaries import Boundary
 
 EARLIEST, LATEST = -32.0, 23.0
 # On the clock s(t): the modes start early enough to forget their start by the handover.

@@ -16,9 +16,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxattn._numerics import panels
+from jaxattn._numerics.boundary import Bend, Boundary, GentleBoundary
 from jaxattn._numerics.estimate import Estimate
 from jaxattn.ddm._mesh import WARM_UP_CLOCK, EarlyMesh, late_edges
-from jaxattn.ddm.boundaries import Boundary, PowerOfClock
 
 _LOWEST_RATE = np.pi**2 / 8
 ODD_MODE_GAP = 3 * _LOWEST_RATE
@@ -46,17 +46,12 @@ _MEAN_SQUARE = 1 / 3 - 2 / np.pi**2
 _RESPONSE = [_flux_response(order) for order in range(3)]
 
 
-def _slow_modes(
-    boundary: PowerOfClock, t: Array, height: Array, slope: Array
-) -> tuple[Array, Array, Array]:
-    """Where b is a power of the clock, W is small and slow, and the modes follow it closely."""
-    power = boundary.exponent()
-    strength = -power * (1 + power) / 2
-    # With q = 1/(s + s0), W is strength * q^2.
-    q = jnp.clip(height * slope / power, -30, 30)
-    w = strength * q * q
-    lag = _RESPONSE[0] + q * (2 * _RESPONSE[1] + 6 * _RESPONSE[2] * q)
-    return boundary.clock(t), w * lag - _MEAN_SQUARE * strength * q, 1e-2 * w * w
+def _slow_modes(bend: Bend) -> tuple[Array, Array, Array]:
+    """Where W is small and slow, the modes follow it closely."""
+    lag = (
+        _RESPONSE[0] * bend.curvature - _RESPONSE[1] * bend.rate + _RESPONSE[2] * bend.acceleration
+    )
+    return bend.clock, lag + _MEAN_SQUARE * bend.integral, 1e-2 * bend.curvature**2
 
 
 class SteppedModes(NamedTuple):
@@ -87,8 +82,8 @@ def even_modes(
 ) -> tuple[Array, Estimate]:
     """Return the clock, and the log density of the even modes up to a constant."""
     if stepped is None:
-        assert isinstance(boundary, PowerOfClock)
-        clock, log_flux, error = _slow_modes(boundary, t, height, slope)
+        assert isinstance(boundary, GentleBoundary)
+        clock, log_flux, error = _slow_modes(boundary.bend(t, height, slope))
     else:
         clock, log_flux, error = stepped(t, height)
     value = log_flux - _LOWEST_RATE * clock - 1.5 * jnp.log(height) - height * slope / 2

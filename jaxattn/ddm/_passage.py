@@ -10,9 +10,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxattn._numerics.boundary import Boundary
 from jaxattn._numerics.estimate import Estimate
 from jaxattn.ddm import _curved, _straight
-from jaxattn.ddm.boundaries import Boundary
 
 
 class Passage(NamedTuple):

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxattn._numerics.arrays import frozen
+from jaxattn._numerics import draws
+from jaxattn._numerics.arrays import chunked_map, frozen
 from jaxattn._numerics.estimate import Estimate
 from jaxattn.ddm._distribution import DecisionTimes
 from jaxattn.ddm._mesh import EARLIEST, LATEST
@@ -18,6 +19,7 @@ from jaxattn.ddm._passage import Passage
 
 EITHER = 2
 UNDECIDED = -1
+_DRAWS_AT_ONCE = 8192  # so that the work stays in the cache
 
 
 class Overlay(NamedTuple):
@@ -28,15 +30,23 @@ class Overlay(NamedTuple):
     lapse_max: Array
 
 
+def is_missing(rt: Array, choice: Array) -> Array:
+    """Say which trials lack a time, or have a possible time and no valid choice."""
+    return jnp.isnan(rt) | (choice < 0) & (rt > 0) & (rt < jnp.inf)
+
+
 def log_density(
     passage: Passage, drift: Array, overlay: Overlay, rt: Array, choice: Array, lapses: bool
 ) -> Estimate:
     """Return the log density of responses. `lapses=False` promises a lapse rate of 0."""
     side = jnp.where(choice == 1, 1, -1).astype(rt.dtype)
-    decided, error = passage.log_density(rt - overlay.non_decision, side, drift)
-    if not lapses:
-        return Estimate(decided, error)
+    decisions = passage.log_density(rt - overlay.non_decision, side, drift)
+    return with_lapses(decisions, overlay, rt) if lapses else decisions
 
+
+def with_lapses(decisions: Estimate, overlay: Overlay, rt: Array) -> Estimate:
+    """Mix the lapses into a log density."""
+    decided, error = decisions
     # The lapse rate enters as a factor, not through its log, to keep its gradient at 0 and 1.
     stray = jnp.where(
         (rt >= 0) & (rt <= overlay.lapse_max), -jnp.log(2 * overlay.lapse_max), -jnp.inf
@@ -145,20 +155,27 @@ def quantile(times: DecisionTimes, overlay: Overlay, p: Array, choice: Array) ->
 
 
 def sample(
-    times: DecisionTimes, overlay: Overlay, kind: Array, when: Array, which: Array
+    seed: Array, times: DecisionTimes, overlay: Overlay, trial: Array
 ) -> tuple[Array, Array]:
-    """Turn three uniform draws into a response time and a choice.
+    """Draw a response time and a choice for each trial number.
 
     The time comes first and the choice given the time, so that the time is smooth in the
     parameters and its gradient is unbiased.
     """
     fixed, (non_decision, lapse, lapse_max) = frozen((times, overlay))
-    decision_time = fixed.draw(jnp.log(when) - jnp.log1p(-when))
+    inverse, dtype = fixed.inverse(), lapse.dtype
+
+    def decide(when: Array) -> tuple[Array, Array]:
+        time, upper = inverse(jnp.log(when / (1 - when)))
+        return time, upper.astype(jnp.float32)
+
+    when = draws.fine_uniform(draws.words(seed, trial, 0), dtype)
+    decision_time, upper = chunked_map(decide, (when,), _DRAWS_AT_ONCE)
+    kind, which = draws.uniforms(seed, trial, 1, dtype)
     is_lapse = kind < lapse
     never = kind > 1 - (1 - lapse) * fixed.undecided
-    rt = jnp.where(is_lapse, when * lapse_max, decision_time + non_decision)
-    log_odds = jnp.where(is_lapse, 0, fixed.upper_log_odds(decision_time))
-    choice = jnp.where(never, UNDECIDED, jnp.log(which) - jnp.log1p(-which) < log_odds)
+    rt = jnp.where(is_lapse, which * lapse_max, decision_time + non_decision)
+    choice = jnp.where(never, UNDECIDED, jnp.where(is_lapse, kind < lapse / 2, which < upper))
 
     either = jnp.asarray(EITHER)
     level = lax.stop_gradient(_around(times, overlay, rt, either)[0])

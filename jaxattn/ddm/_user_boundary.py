@@ -1,37 +1,12 @@
-"""Adapters that let a user's function of one time act like a built-in boundary."""
+"""An adapter that lets a user's function of one time act like a built-in boundary."""
 
-from collections.abc import Hashable
 from typing import Self
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxattn._numerics.checks import is_concrete
-from jaxattn.ddm.boundaries import Boundary, BoundaryFunction
-
-_PROBE_TIMES = np.geomspace(1e-3, 1e2, 256)
-
-
-class PlainFunction(eqx.Module):
-    """Keeps a function out of a model's leaves, so that the model can pass through `jax.jit`."""
-
-    function: BoundaryFunction = eqx.field(static=True)
-    fingerprint: Hashable = eqx.field(static=True, default=None)
-
-    def __call__(self, t: Array) -> Array:
-        return self.function(t)
-
-    def fingerprinted(self) -> Self:
-        """Tie compiled code to the function's present values.
-
-        Otherwise a function that reads a variable would keep the value it had when first used.
-        """
-        heights = UserBoundary(self.function)(jnp.asarray(_PROBE_TIMES))
-        fingerprint = np.asarray(heights).tobytes() if is_concrete(heights) else object()
-        return type(self)(self.function, fingerprint)
+from jaxattn._numerics.boundary import Boundary, BoundaryFunction
+from jaxattn._numerics.functions import as_tree
 
 
 class UserBoundary(Boundary):
@@ -58,4 +33,4 @@ def as_boundary(boundary: BoundaryFunction) -> BoundaryFunction:
         raise ValueError(
             f"boundary must be a function of time, such as ddm.Constant(1.0), but is {boundary!r}"
         )
-    return PlainFunction(boundary) if jax.tree_util.all_leaves([boundary]) else boundary
+    return as_tree(boundary)

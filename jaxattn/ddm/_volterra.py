@@ -21,9 +21,9 @@ from jax import Array, lax
 
 from jaxattn._numerics import panels
 from jaxattn._numerics.arrays import frozen
+from jaxattn._numerics.boundary import Boundary
 from jaxattn._numerics.linear import solve_volterra
 from jaxattn._numerics.meshing import arcsinh
-from jaxattn.ddm.boundaries import Boundary
 
 _REACH = 5.5  # standard deviations of the bridge, beyond which the integrand is dropped
 _PROBES = 10

@@ -5,51 +5,22 @@ The classes here are solved faster, and take arrays of parameters.
 """
 
 import abc
-from collections.abc import Callable
-from typing import Self
+from typing import ClassVar, Self
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxattn._numerics.arrays import as_parameter
-from jaxattn._numerics.checks import Requirement, enforce, finite, on_host, positive
-
-BoundaryFunction = Callable[[Array], Array]
-
-
-class Boundary(eqx.Module):
-    """A boundary that acts on arrays of times, element by element."""
-
-    @abc.abstractmethod
-    def __call__(self, t: Array) -> Array:
-        """Return the height b(t)."""
-
-    @abc.abstractmethod
-    def scaled(self, factor: Array) -> Self:
-        """Return the boundary factor * b(t)."""
-
-    def requirements(self) -> list[Requirement]:
-        """List what the parameters must satisfy."""
-        return []
-
-    def first_height(self) -> Array:
-        """Return b(0)."""
-        return self(jnp.zeros(()))
-
-    def with_slope(self, t: Array) -> tuple[Array, Array]:
-        """Return b(t) and b'(t)."""
-        return jax.jvp(self.__call__, (t,), (jnp.ones_like(t),))
-
-    def __check_init__(self) -> None:
-        enforce(on_host(self).requirements())
+from jaxattn._numerics.boundary import Bend, Boundary, GentleBoundary
+from jaxattn._numerics.checks import Requirement, finite, positive
 
 
 class Constant(Boundary):
     """b(t) = height."""
 
+    is_straight: ClassVar[bool] = True
     height: Array = eqx.field(converter=as_parameter)
 
     def __call__(self, t: Array) -> Array:
@@ -68,6 +39,7 @@ class Constant(Boundary):
 class Linear(Boundary):
     """b(t) = height - rate*t, until it reaches zero. A negative rate makes it grow."""
 
+    is_straight: ClassVar[bool] = True
     height: Array = eqx.field(converter=as_parameter)
     rate: Array = eqx.field(converter=as_parameter)
 
@@ -84,11 +56,8 @@ class Linear(Boundary):
         return [positive("height", self.height), finite("rate", self.rate)]
 
 
-class PowerOfClock(Boundary):
-    """A boundary that is a power of s + s0, where the clock s(t) is the integral of b^-2.
-
-    The late density of such a boundary has a closed form.
-    """
+class PowerOfClock(GentleBoundary):
+    """A boundary that is a power of s + s0, where the clock s(t) is the integral of b^-2."""
 
     @abc.abstractmethod
     def exponent(self) -> Array | float:
@@ -97,6 +66,14 @@ class PowerOfClock(Boundary):
     @abc.abstractmethod
     def clock(self, t: Array) -> Array:
         """Return s(t)."""
+
+    def bend(self, t: Array, height: Array, slope: Array) -> Bend:
+        power = self.exponent()
+        strength = -power * (1 + power) / 2
+        # With q = 1/(s + s0), W is strength * q^2.
+        q = jnp.clip(height * slope / power, -30, 30)
+        w = strength * q * q
+        return Bend(self.clock(t), -strength * q, w, -2 * w * q, 6 * w * q * q)
 
 
 class Exponential(PowerOfClock):

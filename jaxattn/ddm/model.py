@@ -4,6 +4,7 @@ Evidence start + drift*t + noise*B_t accumulates until it reaches +b(t), which i
 or -b(t), which is choice 0. The response follows after a non-decision time.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +15,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.arrays import as_parameter, common_dtype
+from jaxattn._numerics.arrays import as_parameter
+from jaxattn._numerics.boundary import Boundary, BoundaryFunction
 from jaxattn._numerics.checks import (
     Requirement,
     enforce,
@@ -24,11 +26,16 @@ from jaxattn._numerics.checks import (
     positive,
     probability,
     spoil,
+    whole_number,
 )
+from jaxattn._numerics.draws import stream
+from jaxattn._numerics.functions import as_tree
 from jaxattn.ddm import _responses
 from jaxattn.ddm._evaluation import HIGHEST_RESOLUTION, integrated, log_density, run
 from jaxattn.ddm._user_boundary import UserBoundary, as_boundary
-from jaxattn.ddm.boundaries import Boundary, BoundaryFunction
+from jaxattn.ddm.drifts import Drift, DriftFunction
+
+MOST_DRAWS = 2_000_000_000
 
 
 class DDM(eqx.Module):
@@ -42,7 +49,9 @@ class DDM(eqx.Module):
     solver cannot make accurate is NaN too: raise `resolution`.
 
     Attributes:
-        drift: Mean evidence per unit of time.
+        drift: Mean evidence per unit of time. It may be a function (t, x) -> drift of time and
+            evidence, such as `Leaky`. That has no solved density, and so none of these methods:
+            use `simulate_paths` and `path_log_prob`.
         boundary: A built-in boundary, or any JAX function or Equinox module t -> b(t).
         noise: Standard deviation of the evidence after one unit of time.
         start: Evidence at time 0, in the boundary's units: 0 is unbiased.
@@ -52,7 +61,7 @@ class DDM(eqx.Module):
         resolution: Multiplies the solver's panels and quadrature points.
     """
 
-    drift: Array
+    drift: Any
     boundary: BoundaryFunction
     noise: Array
     start: Array
@@ -63,7 +72,7 @@ class DDM(eqx.Module):
 
     def __init__(
         self,
-        drift: ArrayLike,
+        drift: ArrayLike | DriftFunction,
         boundary: BoundaryFunction,
         noise: ArrayLike = 1.0,
         start: ArrayLike = 0.0,
@@ -72,12 +81,8 @@ class DDM(eqx.Module):
         lapse_max: ArrayLike = 10.0,
         resolution: int = 1,
     ) -> None:
-        if not isinstance(resolution, int) or not 1 <= resolution <= HIGHEST_RESOLUTION:
-            raise ValueError(
-                f"resolution must be a whole number from 1 to {HIGHEST_RESOLUTION}, "
-                f"but is {resolution!r}"
-            )
-        self.drift = as_parameter(drift)
+        whole_number("resolution", resolution, HIGHEST_RESOLUTION)
+        self.drift = as_tree(drift) if callable(drift) else as_parameter(drift)
         self.boundary = as_boundary(boundary)
         self.noise = as_parameter(noise)
         self.start = as_parameter(start)
@@ -87,9 +92,10 @@ class DDM(eqx.Module):
         self.resolution = resolution
 
     def __check_init__(self) -> None:
-        self._shape()
+        self.shape()
+        own = [] if callable(self.drift) else [finite("drift", on_host(self.drift))]
         with jax.ensure_compile_time_eval():
-            enforce([finite("drift", on_host(self.drift)), *on_host(self).requirements()])
+            enforce([*own, *on_host(self).requirements()])
 
     def requirements(self) -> list[Requirement]:
         """List what the parameters other than the drift must satisfy."""
@@ -108,11 +114,16 @@ class DDM(eqx.Module):
             positive("lapse_max", self.lapse_max),
         ]
 
-    def _shape(self, **arguments: ArrayLike) -> tuple[int, ...]:
+    def shape(self, **arguments: ArrayLike) -> tuple[int, ...]:
         """Return the shape that the parameters and these arguments broadcast to."""
-        names = ("drift", "noise", "start", "non_decision", "lapse", "lapse_max")
-        named = {name: getattr(self, name) for name in names}
-        named |= vars(self.boundary) if isinstance(self.boundary, Boundary) else {}
+        names = ("noise", "start", "non_decision", "lapse", "lapse_max")
+        named = {} if callable(self.drift) else {"drift": self.drift}
+        named |= {name: getattr(self, name) for name in names}
+        for part in (self.drift, self.boundary):
+            if isinstance(part, Boundary | Drift):
+                leaves = jax.tree.leaves_with_path(part)
+                title = type(part).__name__
+                named |= {title + jax.tree_util.keystr(path): leaf for path, leaf in leaves}
         shapes = {name: np.shape(value) for name, value in (named | arguments).items()}
         try:
             return np.broadcast_shapes(*shapes.values())
@@ -120,8 +131,28 @@ class DDM(eqx.Module):
             listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items() if shape)
             raise ValueError(f"these shapes do not broadcast together: {listed}") from None
 
+    def sample_shape(self, shape: int | Sequence[int] | None) -> tuple[int, ...]:
+        """Check the shape of a sample, which defaults to that of the parameters."""
+        own = self.shape()
+        sizes = np.asarray(own if shape is None else shape).ravel()
+        if (sizes < 0).any() or (sizes % 1 != 0).any():
+            raise ValueError(f"shape must be whole numbers, 0 or more, but is {shape}")
+        shape = tuple(sizes.astype(int).tolist())
+        if math.prod(shape) > MOST_DRAWS:
+            raise ValueError(f"shape must hold at most {MOST_DRAWS:,} trials, but is {shape}")
+        if self.shape(shape=np.broadcast_to(0, shape)) != shape:
+            raise ValueError(f"shape must end in the parameters' shape {own}, but is {shape}")
+        return shape
+
+    def responses(self, rt: ArrayLike, choice: ArrayLike) -> tuple[Array, Array]:
+        """Check times and choices against each other and the parameters, and code them."""
+        rt = as_parameter(rt)
+        self.shape(rt=rt, choice=choice)
+        times = on_host(rt)
+        return rt, _choice_codes(choice, exempt=~((times > 0) & (times < np.inf)))
+
     def _integrate(self, function: Callable[..., Array], *settings: int, **arrays: Array) -> Array:
-        self._shape(**arrays)
+        self.shape(**arrays)
         result = run(integrated, self, function, settings, *arrays.values())
         choice = arrays.get("choice")
         return result if choice is None or is_concrete(choice) else spoil(result, choice < 0)
@@ -132,11 +163,7 @@ class DDM(eqx.Module):
         It is -inf where no response is possible. A NaN time gives NaN, and harms no gradient
         if that element is masked with `jnp.where`.
         """
-        rt = as_parameter(rt)
-        self._shape(rt=rt, choice=choice)
-        times = on_host(rt)
-        choice = _choice_codes(choice, exempt=~((times > 0) & (times < np.inf)))
-        return run(log_density, self, rt, choice)
+        return run(log_density, self, *self.responses(rt, choice))
 
     def cdf(self, rt: ArrayLike, choice: ArrayLike | None = None) -> Array:
         """Return the probability of a response by rt: this choice, or either if it is None."""
@@ -158,8 +185,7 @@ class DDM(eqx.Module):
         self, order: int, choice: ArrayLike | None = None, *, central: bool = False
     ) -> Array:
         """Return a moment of response time, given this choice or, if None, given any."""
-        if not isinstance(order, int) or order < 1:
-            raise ValueError(f"order must be a whole number from 1 up, but is {order!r}")
+        whole_number("order", order)
         return self._integrate(_responses.moment, order, central, choice=_optional_choice(choice))
 
     def mean(self, choice: ArrayLike | None = None) -> Array:
@@ -186,13 +212,11 @@ class DDM(eqx.Module):
         `shape` is that of the result, and defaults to that of the parameters. A trial that
         never ends has time inf and choice -1. Times are differentiable in every parameter.
         """
-        own = self._shape()
-        shape = own if shape is None else tuple(np.atleast_1d(np.asarray(shape, int)).tolist())
-        if self._shape(shape=np.broadcast_to(0, shape)) != shape:
-            raise ValueError(f"shape must end in the parameters' shape {own}, but is {shape}")
-        dtype = common_dtype(self)
-        draws = jax.random.uniform(key, (3, *shape), dtype, minval=jnp.finfo(dtype).eps / 4)
-        return run(integrated, self, _responses.sample, (), *draws)
+        shape = self.sample_shape(shape)
+        trial = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+        return run(
+            integrated, self, jax.tree_util.Partial(_responses.sample, stream(key)), (), trial
+        )
 
 
 def _choice_codes(choice: ArrayLike, exempt: Any = False) -> Any:

@@ -34,7 +34,7 @@ def _rank_within(sizes: np.ndarray) -> np.ndarray:
     return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
 
 
-def pack(group_of_trial: np.ndarray, geometry: list[np.ndarray]) -> Blocks:
+def pack(group_of_trial: np.ndarray, geometry: list[np.ndarray], by_paths: bool) -> Blocks:
     """Pack trials, given the design matrices of the parameters that need their own solve."""
     cell = group_of_trial
     if geometry:
@@ -47,7 +47,8 @@ def pack(group_of_trial: np.ndarray, geometry: list[np.ndarray]) -> Blocks:
             f"The limit is {MOST_CELLS:,}: round their covariates."
         )
 
-    width = min(_WIDTHS, key=lambda w: (-(-sizes // w)).sum() * (_SOLVE_COST_IN_TRIALS + w))
+    overhead = 1 if by_paths else _SOLVE_COST_IN_TRIALS
+    width = min(_WIDTHS, key=lambda w: (-(-sizes // w)).sum() * (overhead + w))
     blocks_of_cell = -(-sizes // width)
     rows = np.full((blocks_of_cell.sum(), width), -1)
     cell_offsets = (np.cumsum(blocks_of_cell) - blocks_of_cell) * width

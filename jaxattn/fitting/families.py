@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxattn import ddm
-from jaxattn.ddm.boundaries import Boundary
+from jaxattn._numerics.boundary import Boundary
+from jaxattn.fitting import optimal
+from jaxattn.stopping.uncertain import OptimalShape
 
 MOST_COORDINATES = 3
 _LEVEL = (-8.0, 8.0)
@@ -40,7 +42,7 @@ class Family:
     solver: str
     names: tuple[str, ...]
     limits: tuple[tuple[float, float], ...]
-    # From coordinates to the values of `names`, with NumPy or with jax.numpy.
+    # From coordinates to the arguments of `boundary`, with NumPy or with jax.numpy.
     parameters: Callable[[Any, Units, ModuleType], tuple[Any, ...]]
     # From a height, a share of the strongest likely collapse and the span, to starting points.
     guesses: Callable[[float, float, float], list[tuple[float, ...]]]
@@ -140,6 +142,19 @@ FAMILIES = {
                 (np.log(height), collapse, np.log(0.7)),
                 (np.log(height), collapse / 2, np.log(3 + 6 * collapse)),
             ],
+        ),
+        Family(
+            name="optimal",
+            formula="b*(t)",
+            curve=optimal.curve,
+            boundary=OptimalShape,
+            solver="optimal",
+            names=("cost", "prior_sd"),
+            limits=(_LEVEL, (0.0, optimal.WIDEST)),
+            parameters=lambda x, units, xp: optimal.shape(
+                units.height * xp.exp(x[0]), x[1], units.height / units.time**0.5, xp
+            ),
+            guesses=lambda height, collapse, span: [(np.log(height), collapse)],
         ),
     )
 }

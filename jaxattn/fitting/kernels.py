@@ -14,20 +14,25 @@ import numpy as np
 from jax import Array
 
 from jaxattn import ddm
+from jaxattn.ddm import monte_carlo
 from jaxattn.fitting.compiling import compile_kernel
 from jaxattn.fitting.families import MOST_COORDINATES, Units
 from jaxattn.fitting.traced import traced_boundary
 
 PER_BLOCK = ("start", "noise")
 PER_TRIAL = ("drift", "non_decision", "lapse")
+_PATHS, _STEPS = (
+    16,
+    16,
+)  # at resolution 1; steps grow with the resolution, and paths with its square
 
 
 class Lanes(NamedTuple):
     """A kernel's input, with a block in each lane. Few arrays make for cheap calls."""
 
     shared: Any  # the boundary's coordinates, then PER_BLOCK
-    varying: Any  # PER_TRIAL, by trial
-    units: Any  # the fields of Units, the latest lapse, and the family's index
+    varying: Any  # the kind's `per_trial`, by trial
+    units: Any  # the fields of Units, the latest lapse, the family's index, and a seed's two words
     responses: Any  # times, which are NaN in the padding, and choices
 
 
@@ -39,22 +44,35 @@ class Kind(NamedTuple):
     symmetric: bool
     lapses: bool
     resolution: int
-    gradient: bool  # sums and their gradients if true, and otherwise each trial's log density
+    gradient: bool  # `totals` and their gradients if true, and otherwise each trial's log density
+    by_paths: bool
+    leaks: bool
+
+    @property
+    def per_trial(self) -> tuple[str, ...]:
+        return (*PER_TRIAL, "leak") if self.leaks else PER_TRIAL
 
     @property
     def lanes(self) -> int:
         """Enough blocks a call to spread its overhead, or to fill an accelerator."""
-        slots = 1024 if jax.default_backend() == "cpu" else 65536
-        return max(slots // (max(self.width, 128) * self.resolution**2), 1)
+        on_cpu = jax.default_backend() == "cpu"
+        if self.by_paths:
+            return max((8192 if on_cpu else 1 << 19) // (self.width * self.paths), 1)
+        return max((1024 if on_cpu else 65536) // (max(self.width, 128) * self.resolution**2), 1)
+
+    @property
+    def paths(self) -> int:
+        return _PATHS * self.resolution**2
 
 
 def _log_densities(
     kind: Kind, shared: Array, varying: Array, units: Array, responses: Array
-) -> Array:
-    (start, noise), (drift, non_decision, lapse) = shared[MOST_COORDINATES:], varying
-    (*scales, lapse_max, which), (rt, choice) = units, responses
+) -> tuple[Array, Array]:
+    """Return each trial's log density, and its standard error if it is simulated."""
+    (start, noise), (drift, non_decision, lapse, *leak) = shared[MOST_COORDINATES:], varying
+    (*scales, lapse_max, which), (rt, choice) = units[:-2], responses
     model = ddm.DDM(
-        drift,
+        ddm.Leaky(drift, *leak) if kind.leaks else drift,
         traced_boundary(kind.families, which, shared[:MOST_COORDINATES], Units(*scales)),
         noise,
         0.0 if kind.symmetric else start,
@@ -63,15 +81,38 @@ def _log_densities(
         lapse_max,
         kind.resolution,
     )
-    return jnp.where(jnp.isnan(rt), 0, model.log_prob(rt, choice))
+    if kind.by_paths:
+        # Each resolution has random numbers of its own, so that a finer one is a fair check.
+        seed, steps = (
+            units[-2:].astype(jnp.uint32) + kind.resolution * np.uint32(1 << 24),
+            _STEPS * kind.resolution,
+        )
+        value, error = monte_carlo.estimate(
+            seed, model, *model.responses(rt, choice), kind.paths, steps
+        )
+    else:
+        value, error = model.log_prob(rt, choice), jnp.zeros_like(rt)
+    return jnp.where(jnp.isnan(rt), 0, value), jnp.where(jnp.isnan(rt), 0, error)
+
+
+def _totals(kind: Kind, *block: Array) -> tuple[Array, Array]:
+    """Return the log-likelihood, then with it its variance, and the highest density and error."""
+    value, error = _log_densities(kind, *block)
+    total = value.sum()
+    if not kind.by_paths:
+        return total, total[None]
+    peak = jnp.where(jnp.isnan(block[-1][0]), -jnp.inf, value).max()
+    return total, jnp.stack([total, (error**2).sum(), peak, error.max()])
 
 
 @functools.cache
 def compiled(kind: Kind) -> Callable[..., Any]:
     """Compile a kernel, which takes the fields of `Lanes`."""
-    one_block: Callable[..., Any] = functools.partial(_log_densities, kind)
-    if kind.gradient:
-        one_block = jax.value_and_grad(lambda *block: _log_densities(kind, *block).sum(), (0, 1))
+
+    def one_block(*block: Array) -> Any:
+        if not kind.gradient:
+            return _log_densities(kind, *block)[0]
+        return jax.grad(functools.partial(_totals, kind), (0, 1), has_aux=True)(*block)
 
     def every_block(*lanes: Array) -> Any:
         # On a CPU a loop runs nearly as fast as a batch, and is ready much sooner.
@@ -81,8 +122,8 @@ def compiled(kind: Kind) -> Callable[..., Any]:
 
     shapes = [
         (MOST_COORDINATES + len(PER_BLOCK),),
-        (len(PER_TRIAL), kind.width),
-        (len(Units._fields) + 2,),
+        (len(kind.per_trial), kind.width),
+        (len(Units._fields) + 4,),
         (2, kind.width),
     ]
     with jax.enable_x64(True):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,16 @@ from jaxattn.fitting.terms import without_dust
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _TRIALS_PER_TASK = 1 << 16
+
+
+class Totals(NamedTuple):
+    """Log-likelihoods and their gradients. The last three fields are for simulated ones."""
+
+    value: np.ndarray
+    gradient: np.ndarray
+    variance: np.ndarray
+    peak: np.ndarray  # the highest log density of any one trial
+    worst_error: np.ndarray  # likewise, of its standard error
 
 
 class Workers:
@@ -58,14 +68,25 @@ class Likelihood:
             study.sizes.size, 0 if family.is_exact else self._families.index(family.name)
         )
         self._units = np.column_stack([*study.units, study.lapse_max, index])
+        self._per_trial = [name for name in (*PER_TRIAL, "leak") if name in study.terms]
 
     def kind(self, resolution: int, *, gradient: bool) -> Kind:
         """Name one of this likelihood's kernels, and start compiling it in the background."""
         study = self.study
         symmetric, width = study.terms["start"].fixed == 0, study.blocks.rows.shape[1]
-        if self.family.is_exact:
+        by_paths = study.options.by_paths
+        if self.family.is_exact and not by_paths:
             symmetric, resolution = False, 1
-        kind = Kind(self._families, width, symmetric, study.has_lapses, resolution, gradient)
+        kind = Kind(
+            self._families,
+            width,
+            symmetric,
+            study.has_lapses,
+            resolution,
+            gradient,
+            by_paths,
+            "leak" in study.terms,
+        )
         self._workers.compile(kind)
         return kind
 
@@ -104,17 +125,20 @@ class Likelihood:
                 if design is None
                 else without_dust(np.einsum("bwk,bk->bw", design, coefficients))
             )
-        varying = np.empty((len(x), len(PER_TRIAL), self.study.responses.shape[-1]))
-        for index, name in enumerate(PER_TRIAL):
+        varying = np.empty((len(x), len(self._per_trial), self.study.responses.shape[-1]))
+        for index, name in enumerate(self._per_trial):
             varying[:, index] = values[name]
         shared = np.hstack([x[:, :MOST_COORDINATES], *(values[name] for name in PER_BLOCK)])
-        return Lanes(shared, varying, self._units[groups], self.study.responses[blocks])
+        units = np.column_stack(
+            [self._units[groups], np.full(len(x), self.study.options.seed), blocks]
+        )
+        return Lanes(shared, varying, units, self.study.responses[blocks])
 
     def _pull_back(
         self, groups: np.ndarray, blocks: np.ndarray, shared: np.ndarray, varying: np.ndarray
     ) -> np.ndarray:
         """Carry gradients from a block's parameter values back to the variables."""
-        by_value = {name: varying[:, i] for i, name in enumerate(PER_TRIAL)}
+        by_value = {name: varying[:, i] for i, name in enumerate(self._per_trial)}
         by_value |= {
             name: shared[:, MOST_COORDINATES + i, None] for i, name in enumerate(PER_BLOCK)
         }
@@ -147,17 +171,20 @@ class Likelihood:
         summaries = np.concatenate(self._share_out(kind, blocks.size, task))
         return summaries, np.searchsorted(owner, np.arange(groups.size))
 
-    def value_and_gradient(
-        self, kind: Kind, groups: np.ndarray, x: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return log-likelihoods and their gradients."""
+    def totals(self, kind: Kind, groups: np.ndarray, x: np.ndarray) -> Totals:
+        """Run a gradient kernel."""
 
         def summarise(groups: np.ndarray, blocks: np.ndarray, result: Any) -> np.ndarray:
-            return np.column_stack([result[0], self._pull_back(groups, blocks, *result[1])])
+            return np.column_stack([self._pull_back(groups, blocks, *result[0]), result[1]])
 
+        summaries, firsts = self._reduce(kind, groups, x, summarise)
         with np.errstate(invalid="ignore", over="ignore"):
-            totals = np.add.reduceat(*self._reduce(kind, groups, x, summarise))
-        return totals[:, 0], totals[:, 1:]
+            gradient, sums = np.split(np.add.reduceat(summaries, firsts), [x.shape[1]], axis=1)
+        if not kind.by_paths:
+            return Totals(sums[:, 0], gradient, *np.zeros((3, len(x))))
+        return Totals(
+            sums[:, 0], gradient, sums[:, 1], *np.maximum.reduceat(summaries[:, -2:], firsts).T
+        )
 
     def value_and_peak(
         self, kind: Kind, groups: np.ndarray, x: np.ndarray

@@ -11,6 +11,7 @@ from jaxattn.tables.trials import UNITS
 
 FREE = "free"
 MOST_STARTS = 100
+METHODS = ("exact", "paths")
 # A number is a fixed value; text is FREE or a formula.
 Setting = float | str
 
@@ -19,6 +20,7 @@ _ALLOWED = {
     "non_decision": (lambda value: value >= 0, "0 or more, in seconds"),
     "start": (lambda value: True, "finite"),
     "noise": (lambda value: value > 0, "positive"),
+    "leak": (lambda value: True, "finite"),
     "lapse": (lambda value: 0 <= value < 1, "a share, from 0 to below 1"),
 }
 
@@ -60,6 +62,8 @@ class Options:
     settings: dict[str, Setting]
     lapse_max: float | None
     starts: int
+    by_paths: bool
+    seed: int
 
     @property
     def formulas(self) -> dict[str, str]:
@@ -74,7 +78,12 @@ def check_unit(rt_unit: str | None) -> None:
 
 
 def check(
-    boundary: str | Sequence[str], given: Mapping[str, object], lapse_max: float | None, starts: int
+    boundary: str | Sequence[str],
+    given: Mapping[str, object],
+    lapse_max: float | None,
+    starts: int,
+    method: str,
+    seed: int,
 ) -> Options:
     """Check the model's options, alone and against each other."""
     names = as_names([name.casefold() for name in as_names(boundary)])
@@ -82,6 +91,17 @@ def check(
         if name not in FAMILIES:
             raise InputError(f"--boundary {name!r} is not one of {listing(FAMILIES)}.")
     settings = {name: _setting(name, value) for name, value in given.items()}
+    if method not in METHODS:
+        raise InputError(f"--method must be {' or '.join(METHODS)}, but is {method!r}.")
+    if settings["leak"] == 0:
+        del settings["leak"]
+    elif method != "paths":
+        raise InputError("A model with --leak has no solved density. Add --method paths.")
+    if "optimal" in names and isinstance(settings["noise"], str):
+        raise InputError(
+            "--boundary optimal fits its own noise, in the units of the --drift formula. "
+            "Leave --noise out."
+        )
     if isinstance(settings["noise"], str) and (
         isinstance(settings["drift"], str) or not settings["drift"]
     ):
@@ -95,4 +115,7 @@ def check(
         raise InputError(
             f"--starts must be a whole number from 1 to {MOST_STARTS}, but is {starts!r}."
         )
-    return Options(tuple(FAMILIES[name] for name in names), settings, lapse_max, starts)
+    if not isinstance(seed, int) or not 0 <= seed < 2**32:
+        raise InputError(f"--seed must be a whole number from 0 to {2**32 - 1}, but is {seed!r}.")
+    families = tuple(FAMILIES[name] for name in names)
+    return Options(families, settings, lapse_max, starts, method == "paths", seed)

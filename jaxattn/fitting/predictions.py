@@ -1,15 +1,18 @@
 """What the fitted models predict for the observed trials, to the accuracy of a figure.
 
 The kernel that checked the fits gives the zero-drift density on a grid, and the change of
-measure gives every drift's from that, so nothing more is compiled.
+measure gives every drift's from that, so nothing more is compiled. A model that was fitted by
+simulation is simulated.
 """
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
-from jaxattn.fitting import kernels
+from jaxattn import ddm
+from jaxattn.fitting import estimates, kernels
 from jaxattn.fitting.kernels import PER_TRIAL
 from jaxattn.fitting.likelihood import Likelihood
 from jaxattn.fitting.search import Optima
@@ -17,6 +20,7 @@ from jaxattn.fitting.search import Optima
 _MOST_TRIALS, _MOST_BLOCKS = 12_000, 150
 _GRID = np.geomspace(2e-3, 60, 256)  # decision times, in a group's time unit
 _BINS = 120
+_SIMULATED_TRIALS = 300_000
 
 
 class Predictions(NamedTuple):
@@ -46,10 +50,27 @@ def _zero_drift_densities(likelihood: Likelihood, lanes: kernels.Lanes) -> np.nd
     return densities.reshape(count, -1)[:, : 2 * _GRID.size].reshape(count, 2, -1)
 
 
-def _predict(likelihood: Likelihood, optima: Optima, rows: np.ndarray) -> Predictions:
+def _simulate(
+    likelihood: Likelihood, optima: Optima, rows: np.ndarray, times: np.ndarray
+) -> Predictions:
+    study, repeats = likelihood.study, _SIMULATED_TRIALS // rows.size
+    model = estimates.trial_model(study, likelihood.family, optima.x, rows)
+    horizon = 10 * study.trials.rt.max()
+    paths = ddm.simulate_paths(jax.random.key(0), model, (repeats, rows.size), horizon=horizon)
+    choice, counts = np.asarray(paths.choice), np.zeros((rows.size, 2, times.size + 1))
+    np.add.at(counts, (np.arange(rows.size), choice, np.searchsorted(times, paths.rt)), 1)
+    cdf, drift = (
+        np.cumsum(counts[..., :-1], axis=-1) / repeats,
+        study.on_trials("drift", optima.x, rows),
+    )
+    return Predictions(rows, drift, times, cdf, (choice == 1).mean(0))
+
+
+def _predict(
+    likelihood: Likelihood, optima: Optima, rows: np.ndarray, times: np.ndarray
+) -> Predictions:
     """Predict the distribution of each of these trials."""
     study, family = likelihood.study, likelihood.family
-    times = np.linspace(0, 1.1 * np.quantile(study.trials.rt, 0.98), _BINS + 1)
     cdf, upper_share, drifts = (
         np.empty((rows.size, 2, times.size)),
         np.empty(rows.size),
@@ -96,4 +117,6 @@ def for_shared_groups(
     blocks = random.permutation(study.blocks.of_groups(np.flatnonzero(shared))[1])[:_MOST_BLOCKS]
     rows = study.blocks.rows[blocks]
     rows = np.sort(random.permutation(rows[rows >= 0])[:_MOST_TRIALS])
-    return {name: _predict(each, optima[name], rows) for name, each in fitted.items()}
+    times = np.linspace(0, 1.1 * np.quantile(study.trials.rt, 0.98), _BINS + 1)
+    predict = _simulate if study.options.by_paths else _predict
+    return {name: predict(each, optima[name], rows, times) for name, each in fitted.items()}

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxattn import ddm
+from jaxattn.fitting import estimates
 from jaxattn.fitting.families import Family
 from jaxattn.fitting.options import FREE
 from jaxattn.fitting.predictions import Predictions
@@ -16,17 +17,13 @@ from jaxattn.tables.table import counted, listing
 
 LEADING = ("boundary", "n_trials", "log_likelihood", "aic", "bic", "status")
 TRAILING = ("lapse_max", "n_parameters", "at_limit", "numerical_error", "message")
-_BOUNDARY_COLUMNS = ("height", "rate", "g", "h", "scale", "shape")
+_BOUNDARY_COLUMNS = ("height", "rate", "g", "h", "scale", "shape", "cost", "prior_sd", "monotone")
+_SIMULATION_COLUMNS = ("log_likelihood_se", "estimate_shift")
 
 
 def reserved_columns(parameters: Sequence[str]) -> set[str]:
     """Return the names that a column of groups cannot have."""
-    return {*LEADING, *TRAILING, *_BOUNDARY_COLUMNS, *parameters}
-
-
-def _boundary_parameters(study: Study, family: Family, optima: Optima) -> dict[str, np.ndarray]:
-    values = family.parameters(optima.x.T, study.units, np)
-    return dict(zip(family.names, values, strict=True))
+    return {*LEADING, *TRAILING, *_BOUNDARY_COLUMNS, *_SIMULATION_COLUMNS, *parameters}
 
 
 def _at_limit(study: Study, family: Family, optima: Optima) -> list[str]:
@@ -71,19 +68,14 @@ def _messages(study: Study, optima: Optima) -> Iterator[str]:
 
 
 def _rows(study: Study, family: Family, optima: Optima) -> pd.DataFrame:
-    groups = np.arange(study.sizes.size)
     numbers = {
         "log_likelihood": optima.log_likelihood,
         "aic": 2 * optima.parameter_counts - 2 * optima.log_likelihood,
         "bic": optima.parameter_counts * np.log(study.sizes) - 2 * optima.log_likelihood,
-        **_boundary_parameters(study, family, optima),
+        **estimates.columns(study, family, optima.x),
     }
-    for name, term in study.terms.items():
-        if term.fixed is None:
-            estimates = np.where(term.estimable, study.coefficients(name, groups, optima.x), np.nan)
-            numbers |= dict(zip(term.labels, estimates.T, strict=True))
-        else:
-            numbers[name] = np.full(groups.size, term.fixed)
+    if study.options.by_paths:
+        numbers |= zip(_SIMULATION_COLUMNS, (optima.standard_error, optima.shift), strict=True)
     return pd.DataFrame(
         {
             **study.trials.groups,
@@ -107,9 +99,22 @@ def tabulate(study: Study, optima: dict[str, Optima]) -> pd.DataFrame:
     """Return a row for each group and boundary."""
     families = study.options.families
     table = pd.concat([_rows(study, family, optima[family.name]) for family in families])
-    estimates = [label for term in study.terms.values() for label in term.labels]
-    shapes = [name for name in _BOUNDARY_COLUMNS if name in table]
-    columns = [*study.trials.groups, *LEADING, *shapes, *estimates, *TRAILING]
+    if "monotone" in table:
+        table["monotone"] = table["monotone"].astype("boolean")
+    terms = [label for term in study.terms.values() for label in term.labels]
+    shapes, simulated = (
+        [name for name in names if name in table]
+        for names in (_BOUNDARY_COLUMNS, _SIMULATION_COLUMNS)
+    )
+    columns = [
+        *study.trials.groups,
+        *LEADING,
+        *shapes,
+        *terms,
+        *TRAILING[:-1],
+        *simulated,
+        TRAILING[-1],
+    ]
     return table.sort_index(kind="stable").reset_index(drop=True)[columns]
 
 
@@ -155,6 +160,27 @@ class Fits:
                 if study.has_lapses
                 else []
             ),
+            *self._optimal_lines(),
+            *(
+                [f"The likelihood is simulated, with seed {study.options.seed}."]
+                if study.options.by_paths
+                else []
+            ),
+        ]
+
+    def _optimal_lines(self) -> list[str]:
+        if "optimal" not in self.optima:
+            return []
+        unit, monotone = estimates.unit_of_value(self.study), self.table["monotone"].dropna()
+        units = (
+            "the drift's units"
+            if unit is None
+            else f"units that make {self.study.terms['drift'].labels[unit]} 1 in size"
+        )
+        return [
+            f"Optimal boundary: cost, prior_sd and noise are in {units}, and noise is that of each "
+            f"option's signal. It is monotone in {monotone.sum()} "
+            f"of {counted(len(monotone), 'fit')}."
         ]
 
     def comparison(self) -> pd.DataFrame:
@@ -210,18 +236,7 @@ class Fits:
         if not optima.has_numbers[number]:
             status = Status(optima.status[number])
             raise ValueError(f"this fit has no estimates: it is {status}. {status.advice}")
-        values = {}
-        for name, term in study.terms.items():
-            coefficients = study.coefficients(name, np.array([number]), optima.x[[number]])[0]
-            on_trials = term.on_trials(coefficients, study.members[number])
-            values[name] = float(on_trials[0]) if term.matrix is None else on_trials
-        shape = [
-            float(column[number]) for column in _boundary_parameters(study, family, optima).values()
-        ]
-        lapse_max = float(study.lapse_max[number])
-        return ddm.DDM(
-            boundary=family.boundary(*shape), lapse_max=lapse_max, resolution=1, **values
-        )
+        return estimates.group_model(study, family, optima.x, number)
 
     def __repr__(self) -> str:
         statuses = self.table["status"].value_counts()

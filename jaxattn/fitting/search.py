@@ -1,12 +1,13 @@
 """Finding each group's maximum likelihood, and deciding whether to trust it.
 
 An optimiser finds a solver's errors. So every optimum is evaluated again at twice the
-resolution, and sought again at that resolution while the two values differ.
+resolution, and sought again at that resolution while the two disagree.
 """
 
 import enum
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,11 +19,12 @@ from jaxattn.fitting.likelihood import Likelihood
 # Told the boundary, what is being done, and how many groups of how many are finished.
 Progress = Callable[[str, str, int, int], None]
 
-_RESOLUTIONS = (1, 2, 4)
 # In log-likelihood, for a group of up to _LARGE_GROUP trials; past that, in proportion.
 _GAIN_LEFT, _ERROR_ALLOWED, _LARGE_GROUP = 1e-5, 1e-3, 10_000
 # A direction is flat if its standard error is ten times the natural size of its variables.
 _LEAST_CURVATURE = 1e-2
+# A simulated fit is accepted if finer, fresh paths would move it under this many standard errors.
+_SHIFT_ALLOWED = 0.25
 # No density of response times is this many times higher than 1/(interquartile range).
 _SPIKE = 100.0
 
@@ -47,7 +49,7 @@ _ADVICE = {
     Status.CONVERGED: "",
     Status.NOT_IDENTIFIED: "Other estimates fit as well. Fix a parameter, or simplify the model.",
     Status.NOT_CONVERGED: "No maximum was confirmed. Try more --starts, or fix a parameter.",
-    Status.INACCURATE: "The likelihood is too inaccurate here. Fix --start, or change --boundary.",
+    Status.INACCURATE: "The likelihood is too inaccurate. Fix a parameter, or change --boundary.",
     Status.DEGENERATE: "The likelihood spikes on a few trials. Fix --non-decision, or add trials.",
     Status.TOO_FEW_TRIALS: "There are too few trials for the parameters. Pool groups, or fix some.",
 }
@@ -60,6 +62,8 @@ class Optima:
     x: np.ndarray
     log_likelihood: np.ndarray
     error: np.ndarray
+    standard_error: np.ndarray  # of a simulated log-likelihood
+    shift: np.ndarray  # of simulated estimates under finer paths, in standard errors
     status: np.ndarray
     box: Box
 
@@ -72,8 +76,19 @@ class Optima:
         return (self.box.lower < self.box.upper).sum(1)
 
 
+class _Audit(NamedTuple):
+    """A finer look at some optima."""
+
+    value: np.ndarray
+    peak: np.ndarray
+    accurate: np.ndarray
+
+
 class _Search:
     """The search for one boundary."""
+
+    resolutions: tuple[int, ...] = (1, 2, 4)
+    gain_left = _GAIN_LEFT
 
     def __init__(self, likelihood: Likelihood, progress: Progress) -> None:
         family = likelihood.family
@@ -81,39 +96,52 @@ class _Search:
         count, box = self.study.sizes.size, self.study.box(family)
         self.report = lambda stage, left: progress(family.name, stage, count - left, count)
         self.slack = np.maximum(self.study.sizes / _LARGE_GROUP, 1)
-        self.tolerance = _GAIN_LEFT * self.slack / self.study.sizes
+        self.tolerance = self.gain_left * self.slack / self.study.sizes
         self.optima = Optima(
             np.zeros_like(box.lower),
+            np.full(count, np.nan),
+            np.full(count, np.nan),
             np.full(count, np.nan),
             np.full(count, np.nan),
             np.full(count, Status.TOO_FEW_TRIALS, object),
             box,
         )
+        self._kinds(self.resolutions[0])
+
+    def _kinds(self, resolution: int) -> tuple[Kind, Kind, Kind]:
+        """Name the kernels that descend from the starts, that polish, and that check."""
+        kind = self.likelihood.kind(resolution, gradient=True)
+        return kind, kind, self.likelihood.kind(2 * resolution, gradient=False)
 
     def _problems(self, kind: Kind, groups: np.ndarray) -> tuple[Objective, Box]:
         def mean_loss(rows: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            value, gradient = self.likelihood.value_and_gradient(kind, groups[rows], x)
+            value, gradient, *_ = self.likelihood.totals(kind, groups[rows], x)
             sizes = self.study.sizes[groups[rows]]
             return -value / sizes, -gradient / sizes[:, None]
 
         return mean_loss, Box(*(limit[groups] for limit in self.optima.box))
 
-    def _audit(
-        self, kind: Kind, groups: np.ndarray, x: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the finer log-likelihood, and whether it owes itself to a spike."""
-        value, peak = self.likelihood.value_and_peak(kind, groups, x)
+    def _spiked(self, groups: np.ndarray, peak: np.ndarray) -> np.ndarray:
         summary = self.study.summary
-        spread = np.maximum(summary.spread, 0.01 * summary.median)[groups]
-        return value, peak > np.log(_SPIKE / spread)
+        return peak > np.log(_SPIKE / np.maximum(summary.spread, 0.01 * summary.median)[groups])
 
-    def _best_ends(
-        self, kind: Kind, finer: Kind, groups: np.ndarray, starts: np.ndarray
-    ) -> np.ndarray:
+    def _judge(
+        self, resolution: int, groups: np.ndarray, x: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return log-likelihoods and peaks from a kernel that the descent did not use."""
+        return self.likelihood.value_and_peak(self._kinds(resolution)[2], groups, x)
+
+    def _audit(self, resolution: int, groups: np.ndarray, found: optimiser.Minimum) -> _Audit:
+        value, peak = self._judge(resolution, groups, found.x)
+        with np.errstate(invalid="ignore"):
+            error = np.abs(value + found.value * self.study.sizes[groups])
+        return _Audit(value, peak, error <= _ERROR_ALLOWED * self.slack[groups])
+
+    def _best_ends(self, resolution: int, groups: np.ndarray, starts: np.ndarray) -> np.ndarray:
         """Descend from every start, and return each group's best honest end."""
         count, each = starts.shape[:2]
         repeated = np.repeat(groups, each)
-        objective, box = self._problems(kind, repeated)
+        objective, box = self._problems(self._kinds(resolution)[0], repeated)
         ends, loss = optimiser.descend(
             objective,
             starts.reshape(count * each, -1),
@@ -121,7 +149,8 @@ class _Search:
             self.tolerance[repeated] / 10,
             lambda running: self.report("fitting", int(running.reshape(count, each).any(1).sum())),
         )
-        value, spiked = self._audit(finer, repeated, ends)
+        value, peak = self._judge(resolution, repeated, ends)
+        spiked = self._spiked(repeated, peak)
         # An end that the finer solver rejects is kept in the running, to be refined.
         value = np.where(np.isnan(value), -loss * self.study.sizes[repeated], value)
         rank = np.where(spiked, -np.finfo(float).max, value).reshape(count, each)
@@ -136,20 +165,19 @@ class _Search:
         return optimiser.polish(objective, x, box, self.tolerance[groups])
 
     def _attempt(self, resolution: int, groups: np.ndarray, starts: np.ndarray) -> None:
-        kind = self.likelihood.kind(resolution, gradient=True)
-        finer = self.likelihood.kind(2 * resolution, gradient=False)
-        self.report("compiling" if resolution == 1 else "refining", groups.size)
-        self.likelihood.wait_for(kind)
-        found = self._polish(kind, groups, self._best_ends(kind, finer, groups, starts))
-        value, spiked = self._audit(finer, groups, found.x)
+        first, kind, _ = self._kinds(resolution)
+        self.report("compiling" if resolution == self.resolutions[0] else "refining", groups.size)
+        self.likelihood.wait_for(first)
+        found = self._polish(kind, groups, self._best_ends(resolution, groups, starts))
+        value, peak, accurate = self._audit(resolution, groups, found)
 
         sizes = self.study.sizes[groups]
         with np.errstate(invalid="ignore"):
             error = np.abs(value + found.value * sizes)
         verdicts = {
-            Status.DEGENERATE: spiked,
+            Status.DEGENERATE: self._spiked(groups, peak),
             Status.NOT_CONVERGED: ~found.converged,
-            Status.INACCURATE: ~(error <= _ERROR_ALLOWED * self.slack[groups]),
+            Status.INACCURATE: ~accurate,
             Status.NOT_IDENTIFIED: found.least_curvature * sizes
             < _LEAST_CURVATURE * self.slack[groups],
             Status.CONVERGED: np.ones(groups.size, bool),
@@ -168,7 +196,8 @@ class _Search:
         optima = self.optima
         groups = np.flatnonzero(self.study.sizes > optima.parameter_counts)
         starts = self.study.starts(self.family)[groups]
-        for resolution in _RESOLUTIONS[: 1 if self.family.is_exact else None]:
+        is_exact = self.family.is_exact and not self.study.options.by_paths
+        for resolution in self.resolutions[: 1 if is_exact else None]:
             if groups.size:
                 self._attempt(resolution, groups, starts)
             status = optima.status
@@ -180,9 +209,43 @@ class _Search:
         return optima
 
 
+class _SimulatedSearch(_Search):
+    """With simulated paths, accuracy is judged in the estimates' own standard errors."""
+
+    resolutions = (2, 4)
+    gain_left = 1e-3
+
+    def _kinds(self, resolution: int) -> tuple[Kind, Kind, Kind]:
+        rough, kind, finer = (
+            self.likelihood.kind(each, gradient=True)
+            for each in (resolution // 2, resolution, 2 * resolution)
+        )
+        return rough, kind, finer
+
+    def _judge(
+        self, resolution: int, groups: np.ndarray, x: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        totals = self.likelihood.totals(self._kinds(resolution)[1], groups, x)
+        return totals.value, totals.peak
+
+    def _audit(self, resolution: int, groups: np.ndarray, found: optimiser.Minimum) -> _Audit:
+        finer = self.likelihood.totals(self._kinds(resolution)[2], groups, found.x)
+        pull = finer.gradient * self.optima.box.movable(groups, found.x, -finer.gradient)
+        if "shape" in self.family.names:
+            pull[found.x[:, 1] == 0, 2] = 0
+        information = np.nan_to_num(found.hessian) * self.study.sizes[groups, None, None]
+        curvatures, axes = np.linalg.eigh(information)
+        along = np.einsum("pij,pi->pj", axes, pull)
+        shift = np.sqrt((along**2 / np.maximum(curvatures, _LEAST_CURVATURE)).sum(1))
+        self.optima.standard_error[groups] = np.sqrt(finer.variance)
+        self.optima.shift[groups] = shift
+        return _Audit(
+            finer.value, finer.peak, (shift < _SHIFT_ALLOWED) & (finer.worst_error < 0.25)
+        )
+
+
 def search(likelihoods: Sequence[Likelihood], progress: Progress) -> dict[str, Optima]:
     """Fit every group with every boundary. Later kernels compile while earlier ones run."""
-    for likelihood in likelihoods:
-        likelihood.kind(1, gradient=True)
-        likelihood.kind(2, gradient=False)
-    return {each.family.name: _Search(each, progress).run() for each in likelihoods}
+    kind = _SimulatedSearch if likelihoods[0].study.options.by_paths else _Search
+    searches = [kind(likelihood, progress) for likelihood in likelihoods]
+    return {each.family.name: each.run() for each in searches}

@@ -52,8 +52,9 @@ class Study:
             name: slice(end - term.size, end)
             for (name, term), end in zip(self.terms.items(), ends, strict=True)
         }
-        geometry = [self.terms[name].matrix for name in ("start", "noise")]
-        self.blocks = blocks.pack(trials.group_of_trial, [m for m in geometry if m is not None])
+        designs = [self.terms[name].matrix for name in ("start", "noise")]
+        geometry = [matrix for matrix in designs if matrix is not None]
+        self.blocks = blocks.pack(trials.group_of_trial, geometry, options.by_paths)
         times = np.where(self.blocks.rows < 0, np.nan, trials.rt[self.blocks.rows])
         self.responses = np.stack([times, trials.choice[self.blocks.rows]], axis=1)
 
@@ -107,6 +108,7 @@ class Study:
             "start": 0.7 * height,
             "noise": 0.7 * noise,
             "lapse": np.full(self.sizes.size, 0.2),
+            "leak": 2 / time,
         }
         self.scales = {name: units[name][:, None] / term.reach for name, term in self.terms.items()}
         self.bases = {
@@ -125,6 +127,18 @@ class Study:
     def coefficients(self, name: str, groups: np.ndarray, x: np.ndarray) -> np.ndarray:
         """Return a term's coefficients, with a row for each entry of `groups`."""
         return np.einsum("pij,pj->pi", self.bases[name][groups], x[:, self.slices[name]])
+
+    def on_trials(self, name: str, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Return a term's value on some trials, given a row of x for each group."""
+        term = self.terms[name]
+        if term.fixed is not None:
+            return np.full(rows.size, term.fixed)
+        own = self.coefficients(name, np.arange(len(x)), x)[self.trials.group_of_trial[rows]]
+        return (
+            own[:, 0]
+            if term.matrix is None
+            else terms.without_dust((own * term.matrix[rows]).sum(1))
+        )
 
     def box(self, family: Family) -> Box:
         """Return each group's limits. Variables that a fit does not use are fixed at 0."""
@@ -182,6 +196,7 @@ class Study:
                 "noise": self.noise_unit[group],
                 "lapse": 0.02,
                 "start": 0,
+                "leak": 0,
             }
             # Given the boundary, the likeliest drifts solve this weighted regression.
             targets["drift"] = (side * height - start) / decision

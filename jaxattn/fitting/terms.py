@@ -32,12 +32,6 @@ class Term:
         """The number of variables."""
         return self.estimable.shape[1]
 
-    def on_trials(self, coefficients: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Return the values for one vector of coefficients."""
-        if self.matrix is None:
-            return np.full(rows.size, coefficients[0] if self.fixed is None else self.fixed)
-        return without_dust(self.matrix[rows] @ coefficients)
-
 
 def without_dust(values: np.ndarray) -> np.ndarray:
     """Zero what is only rounding error, so that an anchor on the limit 0 does not fall below it."""

@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxattn import ddm
-from jaxattn.ddm.boundaries import Boundary, PowerOfClock
+from jaxattn._numerics.boundary import Boundary
+from jaxattn.ddm.boundaries import PowerOfClock
 from jaxattn.fitting.families import FAMILIES, Units, weibull_exponent
 
 _IDLE = np.array([1.0, 0.0, 0.0])
@@ -68,11 +69,11 @@ def traced_boundary(names: tuple[str, ...], which: Array, x: Array, units: Units
         return _AnchoredWeibull(
             units.height * jnp.exp(x[0]), units.time, *weibull_exponent(x, units, jnp)
         )
+    if len(families) == 1:
+        return families[0].boundary(*families[0].parameters(x, units, jnp))
     # The boundary not chosen is made constant, so that no overflow in it can spoil a gradient.
     boundaries: list[Any] = [
         family.boundary(*family.parameters(jnp.where(which == index, x, _IDLE), units, jnp))
         for index, family in enumerate(families)
     ]
-    return (
-        boundaries[0] if len(boundaries) == 1 else _OneOf(boundaries[0], boundaries[1], which == 1)
-    )
+    return _OneOf(boundaries[0], boundaries[1], which == 1)

@@ -17,6 +17,7 @@ _COLOURS = {
     "exponential": "#E69F00",
     "hyperbolic": "#0072B2",
     "weibull": "#CC79A7",
+    "optimal": "#D55E00",
 }
 _MOST_CURVES = 60
 _MOST_LEVELS = 11

@@ -1,0 +1,80 @@
+"""`jaxattn simulate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxattn.cli.common import (
+    NoCache,
+    Out,
+    Overwrite,
+    Seed,
+    configure_jax,
+    naming_options,
+    option,
+    reporting_bad_input,
+)
+
+Number = float | None
+
+
+def command(
+    boundary: Annotated[
+        str, option("constant, linear, exponential, hyperbolic, weibull or optimal.", "NAME")
+    ] = "constant",
+    height: Annotated[Number, option("Of constant, linear and weibull. [default: 1]", "B")] = None,
+    rate: Annotated[Number, option("Of linear: height - rate*t.", "R")] = None,
+    g: Annotated[Number, option("Of g*exp(-h*t) and of 1/(g + h*t).", "G")] = None,
+    h: Annotated[Number, option("Likewise.", "H")] = None,
+    scale: Annotated[Number, option("Of weibull: height*exp(-(t/scale)**shape).", "S")] = None,
+    shape: Annotated[Number, option("Likewise.", "S")] = None,
+    cost: Annotated[Number, option("Of optimal: the cost of a second.", "C")] = None,
+    prior_sd: Annotated[Number, option("Of optimal: that of each option's value.", "SD")] = None,
+    drift: Annotated[
+        list[float] | None, option("Repeats; trials take each in turn. [default: 0]", "V")
+    ] = None,
+    drift_sd: Annotated[
+        Number,
+        option(
+            "Normal spread of drift. [default: 0; for optimal with no --drift, the prior's]", "SD"
+        ),
+    ] = None,
+    noise: Annotated[float, option("For optimal, that of each option's signal.", "SD")] = 1.0,
+    start: Annotated[float, option("Starting evidence, in the boundary's units.", "X")] = 0.0,
+    non_decision: Annotated[float, option("Non-decision time.", "SECONDS")] = 0.0,
+    lapse: Annotated[float, option("Share of responses that are guesses.", "P")] = 0.0,
+    lapse_max: Annotated[float, option("The latest guess.", "SECONDS")] = 10.0,
+    leak: Annotated[float, option("Decay of evidence per second.", "RATE")] = 0.0,
+    deadline: Annotated[Number, option("Later responses are time-outs.", "SECONDS")] = None,
+    trials: Annotated[int, typer.Option(min=1, help="For each subject.", metavar="N")] = 1000,
+    subjects: Annotated[int, typer.Option(min=1, help="All alike.", metavar="N")] = 1,
+    method: Annotated[
+        str | None, option("Solve, or follow paths. [default: exact, unless --leak]", "exact|paths")
+    ] = None,
+    seed: Seed = 0,
+    out: Out = Path("simulated"),
+    overwrite: Overwrite = False,
+    no_cache: NoCache = False,
+) -> None:
+    """Simulate choices and response times, in a table that `jaxattn fit` reads."""
+    from jaxattn.cli import display, simulate_report
+    from jaxattn.tables import writing
+
+    shapes = {"height": height, "rate": rate, "g": g, "h": h, "scale": scale, "shape": shape}
+    shapes |= {"cost": cost, "prior_sd": prior_sd}
+    settings = {"noise": noise, "start": start, "non_decision": non_decision}
+    settings |= {"lapse": lapse, "lapse_max": lapse_max}
+    with reporting_bad_input(), naming_options():
+        writing.check_destination(out, simulate_report.OUTPUT_FILES, overwrite)
+        configure_jax(no_cache)
+        given = {name: value for name, value in shapes.items() if value is not None}
+        design = simulate_report.Design(subjects, trials, drift, drift_sd, deadline)
+        simulation = simulate_report.Simulation(
+            boundary.casefold(), given, settings, leak, design, method, seed
+        )
+        try:
+            display.say(simulation.words(out))
+        finally:
+            writing.write_files(out, simulation.files(out), overwrite)
+        display.say_written(out, simulate_report.OUTPUT_FILES)

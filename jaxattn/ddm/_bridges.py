@@ -1,0 +1,124 @@
+"""One trial's density by importance sampling, from paths that are steered to its response.
+
+A path that must stay between two boundaries moves, in y = x/b(t), like the latitude of Brownian
+motion on the sphere in four dimensions, whose poles are the boundaries. So each step is
+proposed on that sphere, and pulled toward the pole of the response. No path ever leaves, and
+each is a smooth function of the parameters. Its weight is the model's density of the path, with
+the chance of not crossing within each step and the exact hitting density in the last, over
+the proposal's density. The steering changes the variance only.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxattn._numerics import draws
+from jaxattn.ddm import _straight
+from jaxattn.ddm._process import Process
+
+_QUARTER = np.pi / 2
+# Past this variance of a step's angle, the proposal no longer covers the interval.
+_WIDEST = 1.0
+
+
+class _Step(NamedTuple):
+    """What all paths share in one step."""
+
+    middle: Array
+    height: Array
+    end_height: Array
+    pull: Array  # the share of the way to the target that the step aims to go
+    softness: Array  # how far from the other boundary that pull fades
+    squeeze: Array  # the chord's height over the boundary's, at the step's end
+    variance: Array  # in y
+
+
+def _plan(process: Process, t: Array, count: int) -> tuple[_Step, Array]:
+    """Return all steps but the last, and the heights at the ends of the last."""
+    dt, number = t / count, np.arange(count + 1, dtype=t.dtype)
+    # Not quite from time 0, where a boundary may be infinite.
+    heights = jnp.maximum(process.height(dt * np.maximum(number, 1e-6)), 1e-10)
+    now, then, target, left = heights[:-2], heights[1:-1], heights[-1], count - number[:-2]
+    # Paths are steered as they would be if the boundary ran straight on to the response.
+    chord, clock = now + (target - now) / left, left * dt / (now * target)
+    pull = target / (left * chord) * jnp.exp(-clock * (0.82 + 0.7 * clock))
+    variance = dt * chord / (now * then**2) * (1 - pull)
+    middle, softness = dt * (number[:-2] + 0.5), (1.5 * clock) ** 2
+    return _Step(middle, now, then, pull, softness, chord / then, variance), heights[-2:]
+
+
+def _stays(y: Array, z: Array, rate: Array) -> Array:
+    """Return the chance that a bridge from y to z stays in (-1, 1); rate is 2/its variance."""
+    return jnp.expm1(-rate * (1 - y) * (1 - z)) * jnp.expm1(-rate * (1 + y) * (1 + z))
+
+
+def _tilt(process: Process, side: Array, t: Array, dt: Array, x: Array, z: Array) -> Array:
+    """Return the log density that a varying drift adds to a step from x to z, to second order."""
+    ends = side * jnp.stack([x, (x + z) / 2, z])
+    drift, slope = jax.jvp(lambda x: process.velocity(t, x), (ends,), (jnp.ones_like(ends),))
+    work = side * (z - x) * (drift[0] + 4 * drift[1] + drift[2]) / 6
+    return work - dt * (drift[0] ** 2 + slope[0] + drift[2] ** 2 + slope[2]) / 4
+
+
+def _noise(seed: Array, path: Array, count: int) -> tuple[Array, Array]:
+    """Return each step's normal along the meridian, and its squared length across it."""
+    first, second = draws.words(seed, path, np.arange(count)[:, None])
+    return draws.normal(first), -2 * jnp.log(draws.uniform(second, np.dtype(np.float32)))
+
+
+def log_weights(
+    process: Process, t: Array, side: Array, seed: Array, path: Array, count: int
+) -> tuple[Array, Array, Array]:
+    """Return the log size and the sign of each path's weight, and how far the steps are too long.
+
+    The mean weight is the density of stopping on this side at t. `path` numbers the paths.
+    """
+    steps, (height, target) = _plan(process, t, count)
+    dt, dtype = t / count, t.dtype
+
+    def advance(state: Any, inputs: Any) -> tuple[Any, None]:
+        (x, exponent, factor), (step, along, across) = state, inputs
+        y = x / step.height
+        fade = (1 + y) / 2 * jnp.sqrt((4 + step.softness) / ((1 + y) ** 2 + step.softness))
+        aim = y + step.pull * (1 - y) * fade
+        squeezed = aim * step.squeeze
+        aim = squeezed * lax.rsqrt(jnp.sqrt(jnp.sqrt(1 + squeezed**8 - aim**8)))
+
+        # The sphere's heat kernel is a normal in the tangent space, weighted by sin(arc)/arc.
+        variance = _QUARTER**2 * step.variance
+        drawn = jnp.minimum(variance, _WIDEST)
+        narrowed = drawn / (1 + drawn / 3)
+        along, across = jnp.sqrt(narrowed) * along.astype(dtype), narrowed * across.astype(dtype)
+        arc = jnp.sqrt(along**2 + across)
+        shrink, cosine = jnp.sin(arc) / arc, jnp.cos(arc)
+        sin_aim, cos_aim = jnp.sin(_QUARTER * aim), jnp.cos(_QUARTER * aim)
+        cos_z = jnp.sqrt((cos_aim * cosine - sin_aim * along * shrink) ** 2 + across * shrink**2)
+        z = jnp.arctan2(sin_aim * cosine + cos_aim * along * shrink, cos_z) / _QUARTER
+
+        moved = z * step.end_height
+        exponent += ((z - aim) ** 2 / step.variance - (moved - x) ** 2 / dt) / 2 + arc**2 / 6
+        if not process.is_steady:
+            exponent += _tilt(process, side, step.middle, dt, x, moved)
+        survives = _stays(y, z, 2 * step.height * step.end_height / dt)
+        factor *= shrink * cos_aim * survives / (cos_z * _stays(aim, z, 2 / step.variance))
+        return (moved, exponent, factor), None
+
+    origin = jnp.full(path.shape, side * process.origin)
+    first = (origin, jnp.zeros_like(origin), jnp.ones_like(origin))
+    x, exponent, factor = lax.scan(advance, first, (steps, *_noise(seed, path, count - 1)))[0]
+
+    variance = _QUARTER**2 * steps.variance
+    drawn = jnp.minimum(variance, _WIDEST)
+    shared = jnp.log(steps.variance * steps.end_height**2 / dt) + drawn - variance
+    exponent += (shared - 3 * jnp.log1p(drawn / 3)).sum() / 2
+    exponent += _straight.log_density(dt, target, (target - height) / dt, height, x)
+    if process.is_steady:
+        drift = process.velocity(t, process.origin)
+        exponent += drift * (side * target - process.origin - drift * t / 2)
+    else:
+        exponent += _tilt(process, side, t - dt / 2, dt, x, jnp.full_like(x, target))
+    excess = lax.stop_gradient((variance - drawn).sum())
+    return exponent + jnp.log(jnp.abs(factor)), jnp.sign(factor), excess

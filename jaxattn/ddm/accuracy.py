@@ -1,0 +1,119 @@
+"""Speed and accuracy: what the time of a decision says about it.
+
+Let drifts be N(m, s^2) over trials. Given a stop at t after travelling x, the drift is normal,
+with variance v = 1/(s^-2 + t/noise^2) and mean v*(m/s^2 + x/noise^2). From a start of 0, the
+choice agrees with the drift with probability
+
+    logistic(2*|m|*b(t)/noise^2)  if s = 0,        Phi(b(t)*sqrt(v)/noise^2)  if m = 0.
+"""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.special import ndtr
+from jax.typing import ArrayLike
+
+from jaxattn._numerics.arrays import as_parameter, cast, common_dtype
+from jaxattn._numerics.checks import (
+    Requirement,
+    all_hold,
+    enforce,
+    is_zero,
+    on_host,
+    positive,
+    spoil,
+)
+from jaxattn.ddm._process import Process, is_valid
+from jaxattn.ddm.model import DDM
+
+
+def trend(accuracies: ArrayLike) -> str:
+    """Say whether a list of accuracies is "rising", "falling", "constant" or "mixed"."""
+    accuracy = np.asarray(accuracies)
+    if accuracy.ndim != 1 or accuracy.size < 2 or np.isnan(accuracy).any():
+        raise ValueError("trend needs one model, and two or more times at which it can decide")
+    rounding = 1e-4 if accuracy.dtype == np.float32 else 1e-9
+    rises = (accuracy - np.minimum.accumulate(accuracy) > rounding).any()
+    falls = (np.maximum.accumulate(accuracy) - accuracy > rounding).any()
+    return ("constant", "rising", "falling", "mixed")[rises + 2 * falls]
+
+
+class GivenTime(eqx.Module):
+    """Choice and drift among the decisions made at each time. Lapses are not decisions.
+
+    Attributes:
+        chances: The probability of each choice, on the first axis.
+        means: The mean of the drift given each choice, on the first axis.
+        spread: The drift's standard deviation given the choice.
+    """
+
+    chances: Array
+    means: Array
+    spread: Array
+
+    def _positive(self, values: Array) -> Array:
+        """Return the chance that a normal with these means and the drift's spread is positive."""
+        varies = self.spread > 0
+        smooth = ndtr(values / jnp.where(varies, self.spread, 1))
+        return jnp.where(varies, smooth, (1 + jnp.sign(values)) / 2)
+
+    @property
+    def accuracy(self) -> Array:
+        """The probability that the choice has the sign of the drift."""
+        lower, upper = self.chances
+        return lower * self._positive(-self.means[0]) + upper * self._positive(self.means[1])
+
+    @property
+    def trend(self) -> str:
+        """Whether accuracy is "rising", "falling", "constant" or "mixed" over a list of times."""
+        return trend(self.accuracy)
+
+    def difficulty_cdf(self, size: ArrayLike) -> Array:
+        """Return the probability that |drift| is at most `size`: that the trial was so hard."""
+        size = jnp.maximum(as_parameter(size), 0)
+        lower, upper = (
+            chance * (self._positive(size - mean) - self._positive(-size - mean))
+            for chance, mean in zip(self.chances, self.means, strict=True)
+        )
+        return lower + upper
+
+    @property
+    def mean_drift_size(self) -> Array:
+        """The mean of |drift|."""
+        spread = jnp.where(self.spread > 0, self.spread, 1)
+        hump = 2 * self.spread * jax.scipy.stats.norm.pdf(self.means / spread)
+        return (self.chances * (hump + self.means * (2 * self._positive(self.means) - 1))).sum(0)
+
+
+def given_time(model: DDM, t: ArrayLike, drift_sd: ArrayLike = 0.0) -> GivenTime:
+    """Describe the decisions made at each decision time t.
+
+    With `drift_sd`, the drift is normal over trials, around the model's.
+    """
+    if callable(model.drift):
+        raise ValueError("given_time needs a drift that is constant within a trial")
+    t, drift_sd = as_parameter(t), as_parameter(drift_sd)
+    shape = model.shape(t=t, drift_sd=drift_sd)
+
+    def requirements(t: Array, sd: Array) -> list[Requirement]:
+        allowed = (sd >= 0) & (sd < np.inf)
+        return [positive("t", t), Requirement("drift_sd", sd, allowed, "finite and not negative")]
+
+    enforce(requirements(*on_host((t, drift_sd))))
+    sides = np.array([-1, 1]).reshape(2, *[1] * len(shape))
+    driftless: Array | float = 0.0
+    if not is_zero(model.start):
+        fair = DDM(0.0, model.boundary, model.noise, model.start, resolution=model.resolution)
+        driftless = fair.log_prob(t, sides > 0)
+
+    model, t, drift_sd = cast((model, t, drift_sd), common_dtype((model, t, drift_sd)))
+    process, variance = Process.of(model), (drift_sd / model.noise) ** 2
+    height, drift = process.height(t), model.drift / model.noise
+    travelled, shrink = sides.astype(t.dtype) * height - process.origin, 1 / (1 + variance * t)
+    evidence = driftless + shrink * travelled * (drift + variance * travelled / 2)
+    failed = ~is_valid(model) | ~(height > 0) | ~all_hold(requirements(t, drift_sd))
+    chances = spoil(jax.nn.softmax(jnp.broadcast_to(evidence, (2, *shape)), axis=0), failed)
+    means = jnp.broadcast_to(model.noise * shrink * (drift + variance * travelled), chances.shape)
+    return GivenTime(chances, means, drift_sd * jnp.sqrt(shrink))

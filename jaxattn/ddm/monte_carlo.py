@@ -1,0 +1,110 @@
+"""A likelihood by simulation, for models with no solved density."""
+
+import math
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxattn._numerics import draws
+from jaxattn._numerics.arrays import Tree, cast, chunked_map, common_dtype, frozen
+from jaxattn._numerics.checks import spoil, whole_number
+from jaxattn._numerics.estimate import Estimate
+from jaxattn.ddm import _bridges, _responses
+from jaxattn.ddm._process import Process, is_valid, with_fresh_functions
+from jaxattn.ddm.model import DDM, MOST_DRAWS
+
+STEPS = 32
+_FEWEST_PATHS = 8
+# With one weight far above the rest the standard error is near 1, whatever the true error.
+_WORST_ERROR = 0.5
+_HARMLESS_TIMES = np.array([1, 1e-2, 1e-4, 1e-8])
+
+
+def _batch(
+    process: Process, t: Array, side: Array, seed: Array, path: Array, steps: int
+) -> tuple[Array, ...]:
+    """Return the largest log weight, two sums of the weights over it, and the steps' excess."""
+    fixed, times = frozen(process), _HARMLESS_TIMES.astype(t.dtype)
+    harmless = jnp.asarray(times)[jnp.argmax(fixed.height(jnp.asarray(times)) > np.sqrt(times) / 4)]
+    possible = (t > 1e-9) & (t < 1e12)
+    possible &= fixed.height(jnp.where(possible, lax.stop_gradient(t), harmless)) > 1e-9
+    sizes, signs, excess = _bridges.log_weights(
+        process, jnp.where(possible, t, harmless), side, seed, path, steps
+    )
+    top = lax.stop_gradient(sizes.max())
+    weights = signs * jnp.exp(sizes - top)
+    return top, weights.sum(), (weights**2).sum(), excess, possible
+
+
+def estimate(seed: Array, model: DDM, rt: Array, choice: Array, paths: int, steps: int) -> Estimate:
+    """Return log densities and their standard errors, however large. Nothing is checked."""
+    process, shape = Process.of(model), model.shape(rt=rt, choice=choice)
+    missing = _responses.is_missing(rt, choice)
+    rt = jnp.where(missing, -1, rt)
+    side = jnp.where(choice == 1, 1, -1).astype(rt.dtype)
+    lanes = 2048 if jax.default_backend() == "cpu" else 1 << 19
+    batches = -(-paths // min(lanes, 1024))
+    size = -(-paths // batches)
+    by_trial = jax.tree.map(
+        lambda leaf: jnp.broadcast_to(leaf, shape).ravel(),
+        (process.by_trial(), rt - model.non_decision, side),
+    )
+
+    def one(number: Array) -> Tree:
+        parameters, t, side = jax.tree.map(lambda leaf: leaf[number // batches], by_trial)
+        path = number * size + jnp.arange(size, dtype=jnp.uint32)
+        return _batch(process.with_trials(parameters), t, side, seed, path, steps)
+
+    numbers = jnp.arange(math.prod(shape) * batches, dtype=jnp.uint32)
+    top, total, squares, excess, possible = (
+        part.reshape(*shape, batches) for part in chunked_map(one, (numbers,), lanes // size)
+    )
+    scale, count = jnp.exp(top - top.max(-1, keepdims=True)), batches * size
+    total = jnp.maximum((total * scale).sum(-1), 1e-3)
+    variance = ((squares * scale**2).sum(-1) / total**2 - 1 / count) * count / (count - 1)
+    error = jnp.sqrt(jnp.maximum(variance, 0)) + excess[..., 0] / 20
+    decisions = Estimate(
+        jnp.where(possible[..., 0], top.max(-1) + jnp.log(total / count), -jnp.inf),
+        jnp.where(possible[..., 0], lax.stop_gradient(error), 0),
+    )
+    overlay = _responses.Overlay(model.non_decision, model.lapse, model.lapse_max)
+    value, error = _responses.with_lapses(decisions, overlay, rt)
+    return Estimate(jnp.where(missing, jnp.nan, spoil(value, ~is_valid(model))), error)
+
+
+@eqx.filter_jit
+def _guarded(key: Array, model: DDM, rt: Array, choice: Array, paths: int) -> Estimate:
+    model, rt = cast((model, rt), common_dtype((model, rt)))
+    value, error = estimate(draws.stream(key), model, rt, choice, paths, STEPS * model.resolution)
+    return Estimate(spoil(value, error > _WORST_ERROR), error)
+
+
+def path_log_prob(
+    key: Array, model: DDM, rt: ArrayLike, choice: ArrayLike, *, paths: int = 256
+) -> Estimate:
+    """Estimate each trial's log density from simulated paths, under any boundary and any drift.
+
+    For a fixed key it is smooth in every parameter, so it can be optimised by its gradient. The
+    result has a `value` and its standard `error`, and trials are independent. A value whose error
+    is over 0.5 is NaN.
+
+    Args:
+        key: A JAX random key.
+        model: Each path takes 32 steps, times its `resolution`.
+        rt: Response times. A NaN gives NaN, and harms no gradient if it is masked.
+        choice: 1 for the upper boundary, 0 for the lower.
+        paths: How many to simulate for each trial.
+    """
+    whole_number("paths", paths)
+    rt, choice = model.responses(rt, choice)
+    trials = math.prod(model.shape(rt=rt, choice=choice))
+    if paths < _FEWEST_PATHS or paths * trials > MOST_DRAWS:
+        raise ValueError(
+            f"paths must be at least {_FEWEST_PATHS}, and at most {MOST_DRAWS:,} over all trials, "
+            f"but is {paths:,} for {trials:,}"
+        )
+    return _guarded(key, with_fresh_functions(model), rt, choice, paths)

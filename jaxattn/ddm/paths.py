@@ -1,0 +1,219 @@
+"""Simulating a model path by path."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxattn._numerics import draws
+from jaxattn._numerics.arrays import Tree, as_parameter, cast, common_dtype, common_shape
+from jaxattn._numerics.checks import Requirement, enforce, on_host, spoil
+from jaxattn.ddm import _stepping
+from jaxattn.ddm._process import Process, is_valid, with_fresh_functions
+from jaxattn.ddm._responses import UNDECIDED
+from jaxattn.ddm._stepping import Clock, Walk
+from jaxattn.ddm.model import DDM
+
+MOST_STEPS = 100_000
+_FEWEST_TO_REGROUP = 4096
+_CROSSING_DRAW, _LAPSE_DRAW = np.uint32(2**32 - 1), np.uint32(2**32 - 2)
+
+
+class Paths(NamedTuple):
+    """Simulated trials.
+
+    Attributes:
+        rt: Response times; inf if undecided at the horizon, and NaN if the simulation failed.
+        choice: 1 for the upper boundary, 0 for the lower, and -1 if there was no response.
+        trajectories: The evidence at each of the `times` asked for, on a last axis. It is NaN
+            once the decision is made, and throughout a lapse.
+    """
+
+    rt: Array
+    choice: Array
+    trajectories: Array | None
+
+    @property
+    def decided(self) -> Array:
+        """Which trials ended in a response."""
+        return self.choice != UNDECIDED
+
+
+class _Lanes(NamedTuple):
+    """Some trials under way. An array has an element for each, or one for them all."""
+
+    trial: Array
+    parameters: Tree
+    clock: Clock
+    walk: Walk
+
+    def running(self, until: Array) -> Array:
+        return (self.walk.side == 0) & (self.clock.t < until) & ~jnp.isnan(self.walk.x)
+
+
+def _pick(tree: Tree, index: Array) -> Tree:
+    return jax.tree.map(lambda leaf: leaf.at[index].get(mode="clip") if leaf.ndim else leaf, tree)
+
+
+class _Simulator(NamedTuple):
+    process: Process
+    seed: Array
+    fineness: int
+
+    def walk(self, lanes: _Lanes, until: Array, stragglers: int = 0) -> _Lanes:
+        """Step until this time, or until only a few paths are left."""
+        process = self.process.with_trials(lanes.parameters)
+
+        def noise(clock: Clock) -> tuple[Array, Array]:
+            first, second = draws.words(self.seed, lanes.trial, clock.steps)
+            return draws.normal(first), draws.uniform(second, np.dtype(np.float32))
+
+        def unfinished(loop: tuple[Clock, Walk, Any, Array]) -> Array:
+            left = lanes._replace(clock=loop[0], walk=loop[1]).running(until).sum(dtype=jnp.int32)
+            return (left > stragglers) & (loop[3] < MOST_STEPS * self.fineness)
+
+        # Each step draws for the next, or XLA would repeat the cipher for every use of a draw.
+        def step(loop: tuple[Clock, Walk, Any, Array]) -> tuple[Clock, Walk, Any, Array]:
+            clock, walk = _stepping.advance(process, *loop[:3], until, self.fineness)
+            return clock, walk, noise(clock), loop[3] + 1
+
+        first = (lanes.clock, lanes.walk, noise(lanes.clock), jnp.zeros((), jnp.int32))
+        clock, walk, *_ = lax.while_loop(unfinished, step, first)
+        return lanes._replace(clock=clock, walk=walk)
+
+    def record(self, lanes: _Lanes, times: Array) -> tuple[_Lanes, Array]:
+        """Step through these times, and return each path's position at them."""
+
+        def stage(lanes: _Lanes, until: Array) -> tuple[_Lanes, Array]:
+            lanes = self.walk(lanes, until)
+            there = (lanes.walk.side == 0) & (lanes.clock.t == until)
+            return lanes, jnp.where(there, lanes.walk.x, jnp.nan)
+
+        lanes, positions = lax.scan(stage, lanes, times)
+        return lanes, positions.T
+
+    def finish(self, lanes: _Lanes, until: Array) -> tuple[Array, Array]:
+        """Return each trial's decision time and side."""
+        count, few = lanes.trial.size, lanes.trial.size // 8
+        if count < _FEWEST_TO_REGROUP:
+            lanes = self.walk(lanes, until)
+            walk, reached = lanes.walk, lanes.clock.t
+        else:
+            # Most steps are for the slowest paths, so those are gathered and go on alone.
+            lanes = self.walk(lanes, until, stragglers=few)
+            running = lanes.running(until)
+            place = jnp.where(running, jnp.cumsum(running, dtype=jnp.int32) - 1, few)
+            index = jnp.full(few, count).at[place].set(jnp.arange(count), mode="drop")
+            rest = self.walk(_pick(lanes, index), until)
+            walk, reached = jax.tree.map(
+                lambda old, new: jnp.broadcast_to(old, count).at[index].set(new, mode="drop"),
+                (lanes.walk, lanes.clock.t),
+                (rest.walk, rest.clock.t),
+            )
+        time = _stepping.crossing_time(walk, draws.words(self.seed, lanes.trial, _CROSSING_DRAW))
+        never = jnp.where((reached >= until) & ~jnp.isnan(walk.x), jnp.inf, jnp.nan)
+        return jnp.where(walk.side == 0, never, time), walk.side
+
+
+@eqx.filter_jit
+def _simulate(
+    key: Array, model: DDM, shape: tuple[int, ...], horizon: Array, times: Array | None
+) -> Paths:
+    dtype = common_dtype((model, horizon, times))
+    model, horizon, times = cast((model, horizon, times), dtype)
+    process, count, seed = Process.of(model), math.prod(shape), draws.stream(key)
+    simulator, until = _Simulator(process, seed, model.resolution), _stepping.last_time(horizon)
+    stops = until[None] if times is None else jnp.append(times, until)
+    valid = is_valid(model) & (horizon > 0) & (jnp.diff(stops, prepend=0) >= 0).all()
+    by_trial = jax.tree.map(
+        lambda leaf: (
+            jnp.broadcast_to(leaf, shape).ravel() if jnp.size(leaf) > 1 else jnp.ravel(leaf)[0]
+        ),
+        (process.by_trial(), valid),
+    )
+    width = min(count, 8192 if jax.default_backend() == "cpu" else 1 << 21)
+
+    def chunk(first: Array) -> Tree:
+        trial = first + jnp.arange(width, dtype=jnp.uint32)
+        parameters, valid = _pick(by_trial, trial)
+        own = process.with_trials(parameters)
+        clock, walk = _stepping.begin(own, common_shape(parameters), width)
+        lanes, seen = _Lanes(trial, parameters, clock, walk._replace(x=spoil(walk.x, ~valid))), None
+        if times is not None:
+            lanes, seen = simulator.record(lanes, times)
+            seen *= own.noise[..., None]
+        return *simulator.finish(lanes, until), seen
+
+    time, side, seen = jax.tree.map(
+        lambda leaf: leaf.reshape(len(leaf) * width, *leaf.shape[2:])[:count].reshape(
+            *shape, *leaf.shape[2:]
+        ),
+        lax.map(chunk, jnp.arange(0, count, width, dtype=jnp.uint32)),
+    )
+    trial = jnp.arange(count, dtype=jnp.uint32).reshape(shape)
+    kind, when = draws.uniforms(seed, trial, _LAPSE_DRAW, dtype)
+    lapses = (kind < model.lapse) & valid
+    rt = jnp.where(lapses, when * model.lapse_max, time + model.non_decision)
+    rt = jnp.where(lapses & (rt > horizon + model.non_decision), jnp.inf, rt)
+    upper = jnp.where(lapses, kind < model.lapse / 2, side > 0)
+    choice = jnp.where(jnp.isfinite(rt), upper, UNDECIDED).astype(jnp.int32)
+    return Paths(rt, choice, None if times is None else jnp.where(lapses[..., None], jnp.nan, seen))
+
+
+@jax.custom_jvp
+def _without_gradient(array: Array) -> Array:
+    return array
+
+
+@_without_gradient.defjvp
+def _refuse_gradient(*_: Any) -> Any:
+    raise TypeError(
+        "simulate_paths has no gradient, since a crossing is a jump: "
+        "use DDM.sample or ddm.path_log_prob"
+    )
+
+
+def simulate_paths(
+    key: Array,
+    model: DDM,
+    n: int | Sequence[int] | None = None,
+    *,
+    horizon: ArrayLike = np.inf,
+    times: ArrayLike | None = None,
+) -> Paths:
+    """Simulate trials by following the evidence, under any boundary and any drift.
+
+    Steps are as long as accuracy allows, and `model.resolution` divides them.
+
+    Args:
+        key: A JAX random key.
+        model: Its parameters may have a value for each trial.
+        n: The number of trials, or their shape. The default is the shape of the parameters.
+        horizon: The latest decision time. Trials still undecided then are marked.
+        times: Decision times, in order, at which to record the evidence.
+    """
+    shape = model.sample_shape(n)
+    horizon, times = as_parameter(horizon), None if times is None else as_parameter(times)
+    if horizon.ndim or (times is not None and times.ndim != 1):
+        raise ValueError("horizon must be one number, and times a list of numbers")
+    end, at = on_host((horizon, np.zeros(0) if times is None else times))
+    enforce(
+        [
+            Requirement("horizon", end, end > 0, "positive"),
+            Requirement(
+                "times", at, (at >= 0) & (at <= end) & (at < np.inf), "from 0 to the horizon"
+            ),
+            Requirement("times", at[1:], at[1:] >= at[:-1], "in order"),
+        ]
+    )
+    if not math.prod(shape):
+        seen = None if times is None else jnp.zeros((*shape, times.size))
+        return Paths(jnp.zeros(shape), jnp.zeros(shape, jnp.int32), seen)
+    paths = _simulate(key, with_fresh_functions(model), shape, horizon, times)
+    return paths._replace(rt=_without_gradient(paths.rt))
