@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from jaxattn import deadline
 
-_DELAYS_AT_ONCE = 4  # the fastest of 1, 2, 4, 8 and all
+_DELAYS_AT_ONCE = 2  # as fast as any of 1, 2, 4, 8 and all
 
 
 class Model:

@@ -15,12 +15,12 @@ COSTS = ("false_alarm_cost", "miss_cost", "delay_cost", "event_cost", "sample_co
 def random_problem(seed, states=3, horizon=4, waived=False):
     """Return a problem in which sampling tends to pay. Odd seeds have impossible moves."""
     random = np.random.default_rng(seed)
-    kernels = random.dirichlet(np.full(states, 0.8), (2, states))
-    hazard = random.uniform(0, 0.25, states)
+    kernels = random.dirichlet(np.full(states, 2.0), (2, states))
+    hazard = random.uniform(0, 0.1, states)
     if seed % 2:
         kernels[[0, 1], random.integers(states, size=2), random.integers(states, size=2)] = 0
         hazard[random.integers(states)] = seed % 4 == 1
-    costs = np.array([10, 10, 0.1, 6, 0.2]) * np.exp(random.normal(0, [0.5, 0.5, 1.2, 1.2, 1]))
+    costs = np.array([10, 10, 0.05, 6, 0.1]) * np.exp(random.normal(0, [0.5, 0.5, 1.2, 1.2, 1]))
     return deadline.Problem(
         *(kernels / kernels.sum(-1, keepdims=True)),
         hazard,

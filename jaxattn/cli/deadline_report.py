@@ -1,6 +1,7 @@
 """A policy for testing under a deadline in plain words, as tables, and as a figure."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,7 +22,7 @@ _MOST_LINES, _SUBJECTS_DRAWN = 12, 64
 _PARTS = ("false alarms", "misses", "delay", "events", "samples")
 
 
-def _percent(chance: float) -> str:
+def _percent(chance: Any) -> str:
     """Show three digits, and never round a doubt away."""
     if 0 < chance < 1e-6 or 0 < 1 - chance < 1e-6:
         return "under 0.0001%" if chance < 0.5 else "over 99.9999%"
@@ -106,9 +107,9 @@ class Report:
         yield f"The risk is {upper:.6g}, and no policy's is below {lower:.6g}."
         yield "  " + ", ".join(f"{n} {part:.4g}" for n, part in zip(_PARTS, parts, strict=True))
         yield (
-            f"Expect {outcomes.sample:.3g} samples. The chances are {_percent(outcomes.false_alarm)} "
-            f"of a false alarm, {_percent(outcomes.miss)} of a miss, "
-            f"and {_percent(outcomes.event)} of the event before a declaration."
+            f"Expect {outcomes.sample:.3g} samples. The chances are "
+            f"{_percent(outcomes.false_alarm)} of a false alarm, {_percent(outcomes.miss)} of a "
+            f"miss, and {_percent(outcomes.event)} of the event before a declaration."
         )
 
     def _tuning(self, rule: object) -> str:
@@ -159,9 +160,9 @@ class Report:
         planned = on_host(self.policy.decide(belief, state, time))
         action, delay, _ = on_host(self.policy.decide(belief, state, time, earliest=waited))
         if planned.delay < waited:
-            yield f"The best move was due at time {time + planned.delay}. This is the best that is left."
+            yield f"The best move was due at time {time + planned.delay}, and has passed."
         when = f", at time {time + delay}, unless the event comes first" * bool(delay > waited)
-        yield f"Next, {self._move(int(action), delay - waited)}{when}."
+        yield f"Next, {self._move(int(action), int(delay) - waited)}{when}."
 
     def words(self) -> str:
         """Say what to do."""
@@ -196,7 +197,9 @@ class Report:
         )
         assert runs.paths is not None
         run = np.argmax(runs.samples >= np.quantile(runs.samples, 0.8))
-        states, sampled, beliefs = (part[run, : runs.time[run] + 1] for part in runs.paths)
+        states, sampled, beliefs = (
+            np.asarray(part)[run, : runs.time[run] + 1] for part in runs.paths
+        )
         times, names = np.append(0, np.flatnonzero(sampled)), self.named.hypotheses
         end = "the event" if runs.declared[run] < 0 else f"declared {names[runs.declared[run]]}"
         return plots.Subject("A simulated subject", beliefs, times, states[times], states, end)

@@ -1,5 +1,6 @@
 """Testing under a random deadline, after Alaa and van der Schaar."""
 
+from jaxattn.deadline._questions import Bounds, Continuation, Decision
 from jaxattn.deadline.baselines import (
     Baseline,
     Declaration,
@@ -16,9 +17,9 @@ from jaxattn.deadline.beliefs import (
     surprise,
     suspense,
 )
-from jaxattn.deadline.policy import Bounds, Continuation, Decision, Policy
-from jaxattn.deadline.problem import Problem
 from jaxattn.deadline.lookup import Regions, regions
+from jaxattn.deadline.policy import Policy
+from jaxattn.deadline.problem import Problem
 from jaxattn.deadline.simulation import Parts, Paths, Runs, simulate
 from jaxattn.deadline.solver import Sweep, solve, sweep
 from jaxattn.deadline.status import Action, Status

@@ -1,17 +1,35 @@
 """Checks of the arguments that the functions of this package share."""
 
 import operator
+import os
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxattn._numerics.arrays import as_parameter
-from jaxattn._numerics.checks import Requirement, all_hold, enforce, on_host, probability
+from jaxattn._numerics.checks import (
+    Requirement,
+    all_hold,
+    enforce,
+    is_concrete,
+    on_host,
+    probability,
+)
 
 # Rows typed to six decimals pass, and so do float32 rows. They are then scaled to sum to 1.
 ROW_TOLERANCE = 5e-6
+
+
+def device_bytes() -> float:
+    """Return the size of the device's memory, or inf where the system does not say."""
+    if statistics := jax.local_devices()[0].memory_stats():
+        return statistics.get("bytes_limit", np.inf)
+    if os.name != "posix":
+        return np.inf
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def numbers(name: str, value: Any) -> Array:
@@ -77,13 +95,17 @@ def per_state(name: str, value: Any, states: int) -> Array:
     return vector
 
 
+def row_sums(name: str, sums: Array, holds: Array, wording: str) -> Requirement:
+    """Require something of each row's sum. The message names the first row that breaks it."""
+    row = int(np.argmin(holds)) if is_concrete(holds) else slice(None)
+    shown = np.round(np.float64(sums[row]), 7) if is_concrete(sums) else sums
+    return Requirement(f"the sum of row {row} of {name}", shown, holds[row], wording)
+
+
 def stochastic(name: str, kernel: Array) -> list[Requirement]:
     """Require that each row is a distribution."""
     sums = kernel.sum(1)
-    return [
-        not_negative(name, kernel),
-        Requirement(f"the sum of each row of {name}", sums, abs(sums - 1) <= ROW_TOLERANCE, "1"),
-    ]
+    return [not_negative(name, kernel), row_sums(name, sums, abs(sums - 1) <= ROW_TOLERANCE, "1")]
 
 
 def checked(requirements: list[Requirement]) -> Array:

@@ -10,7 +10,15 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import cast, common_dtype
-from jaxattn._numerics.checks import Requirement, finite, is_concrete, on_host, positive, spoil
+from jaxattn._numerics.checks import (
+    Requirement,
+    enforce,
+    finite,
+    is_concrete,
+    on_host,
+    positive,
+    spoil,
+)
 from jaxattn._numerics.linear import matmul
 from jaxattn.deadline import _arguments
 
@@ -63,9 +71,7 @@ def _exponential(jumps: Array) -> Array:
     leaving, identity = jumps.sum(1), jnp.eye(len(jumps), dtype=jumps.dtype)
     fastest = lax.stop_gradient(leaving.max())
     squarings = jnp.maximum(jnp.ceil(jnp.log2(2 * fastest)), _FEWEST_SQUARINGS)
-    small = (jumps + identity * jnp.where(fastest > 0, 1.5 * fastest - leaving, 1 - leaving)) / (
-        2**squarings
-    )
+    small = (jumps + identity * (fastest - leaving)) / 2**squarings
 
     def normalised(matrix: Array) -> Array:
         return matrix / matrix.sum(1, keepdims=True)
@@ -102,7 +108,7 @@ def _generator(name: str, rates: Array) -> list[Requirement]:
     balanced = (abs(sums) <= _arguments.ROW_TOLERANCE * jumps.sum(1)) | (rates.diagonal() == 0)
     return [
         _arguments.not_negative(f"{name}, off its diagonal,", jumps),
-        Requirement(f"the sum of each row of {name}", sums, balanced, "0 (or its diagonal 0)"),
+        _arguments.row_sums(name, sums, balanced, "0, unless its diagonal entry is 0"),
     ]
 
 
@@ -114,7 +120,7 @@ def from_rates(
     rates_1 = _arguments.square("rates_1", rates_1, rates_0)
     hazard_rate = _arguments.per_state("hazard_rate", hazard_rate, len(rates_0))
     step = _arguments.scalar("step", step)
-    _arguments.checked([finite("rates_0", on_host(rates_0)), finite("rates_1", on_host(rates_1))])
+    enforce([finite("rates_0", on_host(rates_0)), finite("rates_1", on_host(rates_1))])
     valid = _arguments.checked(
         [
             *_generator("rates_0", on_host(rates_0)),
@@ -190,7 +196,7 @@ def from_diffusion(
     threshold, step = _arguments.scalar("threshold", threshold), _arguments.scalar("step", step)
     sign, order = (1, slice(None)) if side == "above" else (-1, slice(None, None, -1))
     grid, limit = on_host((levels, threshold))
-    _arguments.checked([finite("levels", grid)])
+    enforce([finite("levels", grid)])
     rises, clear = grid[1:] - grid[:-1], sign * (limit - grid[order][0]) > 0
     valid = _arguments.checked(
         [

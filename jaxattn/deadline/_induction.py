@@ -1,28 +1,19 @@
 """Backward induction: both bounds and the plans, for one problem."""
 
 import functools
-import os
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxattn._numerics.arrays import common_dtype
-from jaxattn.deadline import _grid, _lower, _plans
+from jaxattn.deadline import _arguments, _grid, _lower, _plans
 from jaxattn.deadline._plans import Model, Plans
+from jaxattn.deadline._waiting import Pair
 from jaxattn.deadline.problem import Problem, costs_of, prepared, with_costs
 
 _MOST_ENTRIES = 2**31 - 1
-
-
-def _device_bytes() -> float:
-    if statistics := jax.local_devices()[0].memory_stats():
-        return statistics.get("bytes_limit", np.inf)
-    return (
-        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if os.name == "posix" else np.inf
-    )
 
 
 def fits(problem: Problem, points: int, policies: int = 1) -> bool:
@@ -30,7 +21,7 @@ def fits(problem: Problem, points: int, policies: int = 1) -> bool:
     rows = (problem.horizon + 5) * problem.states
     numbers = rows * (points * (5 + 3.25 * policies) + 10 * problem.states)
     return (
-        numbers * common_dtype(problem).itemsize <= _device_bytes()
+        numbers * common_dtype(problem).itemsize <= _arguments.device_bytes()
         and rows * max(3 * points, problem.states) <= _MOST_ENTRIES
     )
 
@@ -51,20 +42,24 @@ def _induce(points: int, problem: Problem, interval: Array) -> tuple[Plans, Arra
     waiting, grid = model.waiting, model.grid
     weights = _lower.stencil(waiting, grid)
 
-    def step(later: tuple[_lower.Values, Array], time: Array) -> tuple[Any, Array]:
-        values, risks = later
-        ladder, moves = _lower.on_ladder(problem, waiting, grid, weights, values, time, interval)
+    def step(later: tuple[_lower.Values, Pair, Array], time: Array) -> tuple[Any, Array]:
+        values, declarations, risks = later
+        declarations = _lower.declaring(problem, waiting, grid, declarations, time)
+        ladder, moves = _lower.on_ladder(
+            problem, waiting, grid, weights, values, declarations, time, interval
+        )
         certain, last_move = _lower.when_certain(problem, waiting, values, time, interval)
         # At belief 0, declaring it at once costs nothing.
         moves = jnp.column_stack([jnp.zeros_like(last_move), moves, last_move])
         now = _plans.backup(model, risks, moves, time)
         risks = lax.dynamic_update_index_in_dim(risks, now, time, 0)
-        return (_lower.store(values, grid, time, ladder, certain), risks), moves.astype(jnp.int16)
+        values = _lower.store(values, grid, time, ladder, certain)
+        return (values, declarations, risks), moves.astype(jnp.int16)
 
     times = jnp.arange(problem.horizon + 1, dtype=jnp.int32)
     empty = jnp.zeros((times.size, problem.states, points + 2, 2), unit.dtype)
-    start = _lower.empty_values(problem, grid), empty
-    (values, risks), moves = lax.scan(step, start, times, reverse=True)
+    start = _lower.empty_values(problem, grid), _lower.no_move(problem, grid), empty
+    (values, _, risks), moves = lax.scan(step, start, times, reverse=True)
     certain = values.certain[: times.size, :, None]
     ladder = values.padded[: times.size, :, points : 2 * points]
     lower = jnp.concatenate([jnp.zeros_like(certain), ladder, certain], axis=-1)

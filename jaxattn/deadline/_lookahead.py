@@ -42,19 +42,17 @@ def upper_by_move(model: Model, risks: Array, interval: Array, where: Situation)
     belief, delays = where.on(model.grid), _delays(model, where)
     onward = _plans.after_sample(model, risks, belief, where.time, where.state, delays)
     return _with_direct(
-        model, where, (1 - where.belief) * onward[0] + where.belief * onward[1], interval
+        model, where, (1 - where.belief) * onward[:, 0] + where.belief * onward[:, 1], interval
     )
 
 
 def lower_by_move(model: Model, plans: Plans, interval: Array, where: Situation) -> Array:
     """Return a bound on the least risk after each move, by delay and action."""
-    grid, seen = model.grid, jnp.arange(model.problem.states, dtype=jnp.int32)[:, None]
-    _, weights, plan = _plans.observe(
-        model, where.on(grid), where.time, where.state, _delays(model, where), seen
-    )
+    grid, delays = model.grid, _delays(model, where)
+    _, weights, plan = _plans.observe(model, where.on(grid), where.time, where.state, delays)
     below, above = _plans.take(plans.lower, plan), _plans.take(plans.lower, plan + 1)
     onward = _grid.chord(grid, plan % (grid.points + 2), weights, below, above)
-    return _with_direct(model, where, onward.sum(0), interval)
+    return _with_direct(model, where, onward.sum(-1), interval)
 
 
 def choose(by_move: Array, earliest: Array | int = 0) -> Array:

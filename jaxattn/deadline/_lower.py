@@ -88,22 +88,37 @@ def _improved(best: Pair, values: list[Array], moves: list[Array]) -> Pair:
     return least, chosen
 
 
-def _best_declaration(direct: Pair, odds: Array, steps_left: Array) -> Pair:
-    under_0, under_1 = (risks[:, : Action.SAMPLE] for risks in direct)
+def no_move(problem: Problem, grid: Grid) -> Pair:
+    shape = (problem.states, grid.points)
+    return jnp.full(shape, jnp.inf, grid.odds.dtype), jnp.zeros(shape, jnp.int32)
+
+
+def declaring(problem: Problem, waiting: Waiting, grid: Grid, later: Pair, time: Array) -> Pair:
+    """Return the best of declaring now or after a wait, given the same a step later."""
+    steps_left = problem.horizon - time
+    under_0, under_1 = (
+        risks[:, : Action.SAMPLE] for risks in _waiting.direct_risks(problem, waiting, time)
+    )
+
+    def consider(best: Pair, delays: list[Array]) -> Pair:
+        moves = [(delay, action) for delay in delays for action in (0, 1)]
+        values = [under_0[move][:, None] + under_1[move][:, None] * grid.odds for move in moves]
+        return _improved(best, values, [move_of(*move) for move in moves])
+
+    if not problem.delay_waived_on_event:
+        # Net risks are the same at all times, so only the longest wait is new.
+        return consider(later, [steps_left])
+
     # Waiting longer costs more under hypothesis 0, so it must cost less under hypothesis 1.
     delays = jnp.arange(len(under_1), dtype=jnp.int32)
     gains = (under_1 < jnp.minimum(under_1[:1], jnp.roll(under_1, 1, 0))).any((1, 2))
     longest = jnp.where(gains & (delays <= steps_left), delays, 0).max()
 
-    def consider(chunk: Array, best: Pair) -> Pair:
-        some = [jnp.minimum(chunk * _DELAYS_AT_ONCE + k, longest) for k in range(_DELAYS_AT_ONCE)]
-        moves = [(delay, action) for delay in some for action in (0, 1)]
-        values = [under_0[move][:, None] + under_1[move][:, None] * odds for move in moves]
-        return _improved(best, values, [move_of(*move) for move in moves])
+    def some(chunk: Array, best: Pair) -> Pair:
+        first = chunk * _DELAYS_AT_ONCE
+        return consider(best, [jnp.minimum(first + k, longest) for k in range(_DELAYS_AT_ONCE)])
 
-    shape = (under_0.shape[-1], odds.size)
-    start = jnp.full(shape, jnp.inf, odds.dtype), jnp.zeros(shape, jnp.int32)
-    return lax.fori_loop(jnp.int32(0), longest // _DELAYS_AT_ONCE + 1, consider, start)
+    return lax.fori_loop(jnp.int32(0), longest // _DELAYS_AT_ONCE + 1, some, no_move(problem, grid))
 
 
 def _onward_when_certain(weights: Array, values: Values, time: Array) -> Array:
@@ -135,6 +150,7 @@ def on_ladder(
     grid: Grid,
     weights: Stencil,
     values: Values,
+    declarations: Pair,
     time: Array,
     interval: Array,
 ) -> Pair:
@@ -184,8 +200,7 @@ def on_ladder(
             lax.dynamic_update_slice_in_dim(whole[1], own[1], rung, 1),
         )
 
-    declaring = _best_declaration(direct, grid.odds, steps_left)
-    return lax.fori_loop(jnp.int32(0), jnp.int32(grid.points // width), strip, declaring)
+    return lax.fori_loop(jnp.int32(0), jnp.int32(grid.points // width), strip, declarations)
 
 
 def when_certain(

@@ -49,13 +49,23 @@ class Model(NamedTuple):
         return cls(problem, waiting, grid, grid.shifts(lax.stop_gradient(waiting)))
 
 
+class Sighting(NamedTuple):
+    """What each state that a sample may show brings. The last axis is that state."""
+
+    chances: Pair
+    weights: Pair
+    plan: Array  # that of the node below the new belief
+
+
 def take(table: Array, index: Array) -> Array:
     """Look up entries of a flattened table, with no check of the index."""
     return table.ravel().at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def risks_of(risks: Array, plan: Array) -> Pair:
-    return take(risks, 2 * plan), take(risks, 2 * plan + 1)
+def _runs(table: Array, first: Array, count: int) -> Array:
+    """Look up runs of neighbouring entries, which is much faster than one entry at a time."""
+    layout = lax.GatherDimensionNumbers((first.ndim,), (), (0,))
+    return lax.gather(table.ravel(), first[..., None], layout, (count,), mode="promise_in_bounds")
 
 
 def at_node(grid: Grid, node: Array) -> Belief:
@@ -64,33 +74,40 @@ def at_node(grid: Grid, node: Array) -> Belief:
 
 
 def observe(
-    model: Model, belief: Belief, time: Array, state: Array, delay: Array, seen: Array
-) -> tuple[Pair, Pair, Array]:
-    """Return a sample's chances, the weights after it, and the plan of the node below those."""
+    model: Model, belief: Belief, time: Array, state: Array, delay: Array, seen: Array | None = None
+) -> Sighting:
+    """Return what follows a sample that shows `seen` or, by default, each state."""
     states, grid = model.problem.states, model.grid
-    entry = (delay * states + state) * states + seen
-    chances = take(model.waiting.moves_0, entry), take(model.waiting.moves_1, entry)
-    node = grid.node_below(belief.position + take(model.shifts, entry))
-    plan = ((time + delay) * states + seen) * (grid.points + 2) + node
-    return chances, (belief.weights[0] * chances[0], belief.weights[1] * chances[1]), plan
+    first, count = (jnp.int32(0), states) if seen is None else (seen, 1)
+    entry = (delay * states + state) * states + first
+    chance_0, chance_1, shift = (
+        _runs(table, entry, count) for table in (*model.waiting[:2], model.shifts)
+    )
+    row = ((time + delay) * states + first)[..., None] + jnp.arange(count, dtype=jnp.int32)
+    plan = row * (grid.points + 2) + grid.node_below(belief.position[..., None] + shift)
+    weights = belief.weights[0][..., None] * chance_0, belief.weights[1][..., None] * chance_1
+    return Sighting((chance_0, chance_1), weights, plan)
 
 
-def better(risks: Array, plan: Array, weights: Pair) -> tuple[Array, Pair]:
-    """Return this plan or the next node's, whichever has less risk at the weights, and its risks."""
-    own, other = risks_of(risks, plan), risks_of(risks, plan + 1)
-    switch = weights[0] * (other[0] - own[0]) < weights[1] * (own[1] - other[1])
-    return plan + switch, (jnp.where(switch, other[0], own[0]), jnp.where(switch, other[1], own[1]))
+def successor(risks: Array, sighting: Sighting) -> tuple[Array, Pair]:
+    """Return the better plan of the two nodes round each new belief, and its risks."""
+    both, (weight_0, weight_1) = _runs(risks, 2 * sighting.plan, 4), sighting.weights
+    own_0, own_1, next_0, next_1 = (both[..., k] for k in range(4))
+    switch = weight_0 * (next_0 - own_0) < weight_1 * (own_1 - next_1)
+    chosen = jnp.where(switch, next_0, own_0), jnp.where(switch, next_1, own_1)
+    return sighting.plan + switch, chosen
+
+
+def _expected(chances: Pair, risks: Pair) -> Array:
+    return jnp.stack([(chances[0] * risks[0]).sum(-1), (chances[1] * risks[1]).sum(-1)], axis=-1)
 
 
 def after_sample(
     model: Model, risks: Array, belief: Belief, time: Array, state: Array, delay: Array
 ) -> Array:
-    """Return the expected risks after a sample, on a first axis for the hypothesis."""
-    shape = jnp.broadcast_shapes(belief.position.shape, state.shape, delay.shape)
-    seen = jnp.arange(model.problem.states, dtype=jnp.int32).reshape(-1, *[1] * len(shape))
-    chances, weights, plan = observe(model, belief, time, state, delay, seen)
-    later = better(risks, plan, weights)[1]
-    return jnp.stack([(chances[0] * later[0]).sum(0), (chances[1] * later[1]).sum(0)])
+    """Return the expected risks after a sample, on a last axis for the hypothesis."""
+    sighting = observe(model, belief, time, state, delay)
+    return _expected(sighting.chances, successor(risks, sighting)[1])
 
 
 def _direct(model: Model, moves: Array, time: Array) -> Array:
@@ -116,7 +133,7 @@ def backup(model: Model, risks: Array, moves: Array, time: Array) -> Array:
         belief = at_node(model.grid, lax.rem(entry, jnp.int32(nodes)))
         delay = lax.div(take(moves, entry), jnp.int32(len(Action)))
         found = after_sample(model, risks, belief, time, lax.div(entry, jnp.int32(nodes)), delay)
-        return onward.at[chosen].add(found.T, mode="drop")
+        return onward.at[chosen].add(found, mode="drop")
 
     chunks = -(-place[-1] // _NODES_AT_ONCE)
     direct = _direct(model, moves, time).reshape(size, 2)
@@ -149,13 +166,14 @@ def _tangents(primals: tuple[Problem, Plans], tangents: tuple[Problem, Plans]) -
 
         def now(tables: tuple[Problem, Waiting], risks: Array) -> Array:
             model = Model(*tables, grid, shifts)
-            chances, weights, plan = observe(model, belief, time, state, delay, state[..., None])
-            onward = risks_of(risks, better(plans.risks, plan, weights)[0])
-            sums = jnp.stack([(chances[0] * onward[0]).sum(0), (chances[1] * onward[1]).sum(0)], -1)
-            return _direct(model, moves, time) + (action == Action.SAMPLE)[..., None] * sums
+            sighting = observe(model, belief, time, state, delay)
+            onward = _runs(risks, 2 * successor(plans.risks, sighting)[0], 2)
+            onward = _expected(sighting.chances, (onward[..., 0], onward[..., 1]))
+            return _direct(model, moves, time) + (action == Action.SAMPLE)[..., None] * onward
 
-        change = jax.jvp(now, (tables, risks), (table_tangents, later))[1]
-        return lax.dynamic_update_index_in_dim(later, change, time, 0), None
+        change = jax.jvp(now, (tables, risks.ravel()), (table_tangents, later))[1].ravel()
+        return lax.dynamic_update_slice_in_dim(later, change, time * change.size, 0), None
 
     times = jnp.arange(problem.horizon + 1, dtype=jnp.int32)
-    return risks, lax.scan(step, jnp.zeros_like(risks), times, reverse=True)[0]
+    changes = lax.scan(step, jnp.zeros(risks.size, risks.dtype), times, reverse=True)[0]
+    return risks, changes.reshape(risks.shape)

@@ -4,6 +4,8 @@ A sample of state y, d steps after one of state x, multiplies the odds by Q^d(x,
 where Q = diag(1 - hazard) P1. Surviving d steps with no sample multiplies them by Q^d's row sum.
 """
 
+import functools
+import math
 from typing import NamedTuple
 
 import jax
@@ -35,8 +37,27 @@ class Forecast(NamedTuple):
     beliefs: Array
 
 
-def _log(chance: Array) -> Array:
-    return jnp.where(chance > 0, jnp.log(jnp.where(chance > 0, chance, 1)), _NEVER)
+class _Scaled(NamedTuple):
+    """Chances as digits*2^exponent, so that an unlikely path never looks impossible."""
+
+    digits: Array
+    exponent: Array
+
+    @classmethod
+    def of(cls, chances: Array, exponent: Array | float = 0) -> "_Scaled":
+        shift = jnp.floor(jnp.log2(lax.stop_gradient(jnp.where(chances > 0, chances, 1))))
+        return cls(chances / 2**shift, jnp.where(chances > 0, exponent + shift, _NEVER))
+
+    def times(self, kernel: "_Scaled") -> "_Scaled":
+        exponents = self.exponent[..., None] + kernel.exponent
+        largest = exponents.max(-2)
+        terms = self.digits[..., None] * kernel.digits * 2 ** (exponents - largest[..., None, :])
+        return _Scaled.of(terms.sum(-2), largest)
+
+    def log(self, over_exponent: Array | float = 0) -> Array:
+        possible = self.digits > 0
+        size = (self.exponent - over_exponent) * math.log(2)
+        return jnp.where(possible, jnp.log(jnp.where(possible, self.digits, 1)) + size, _NEVER)
 
 
 def _posterior(prior: Array, log_0: Array, log_1: Array) -> Array:
@@ -47,14 +68,8 @@ def _posterior(prior: Array, log_0: Array, log_1: Array) -> Array:
     return jnp.where(total > 0, for_1 / jnp.where(total > 0, total, 1), prior)
 
 
-def _log_kernels(problem: Problem) -> Array:
-    surviving = _log(1 - problem.hazard)[:, None] + _log(problem.kernel_1)
-    return jnp.stack([_log(problem.kernel_0), surviving])
-
-
-def _advanced(chances: Array, kernels: Array) -> Array:
-    """Multiply in logs, so that an unlikely path is never taken for an impossible one."""
-    return jnp.maximum(jax.nn.logsumexp(chances[..., None] + kernels, axis=-2), _NEVER)
+def _kernels(problem: Problem) -> Array:
+    return jnp.stack([problem.kernel_0, (1 - problem.hazard)[:, None] * problem.kernel_1])
 
 
 def _record_limits(problem: Problem) -> dict[str, int | None]:
@@ -64,21 +79,21 @@ def _record_limits(problem: Problem) -> dict[str, int | None]:
 @jax.jit
 def _filter(problem: Problem, *arrays: Array) -> Array:
     problem, sound = prepared(problem)
-    dtype, kernels = problem.hazard.dtype, _log_kernels(problem)
+    dtype, kernels = problem.hazard.dtype, _Scaled.of(_kernels(problem))
     valid, priors, times, states = _arguments.made_safe(_record_limits(problem), arrays, dtype)
     valid = sound & valid.all() & (jnp.diff(times) > 0).all()
 
-    def step(chances: Array, seen: Array) -> tuple[Array, Array]:
-        chances = _advanced(chances, kernels)
-        restart = jnp.where(jnp.arange(problem.states) == seen, 0, _NEVER).astype(dtype)
-        return jnp.where(seen >= 0, restart, chances), chances[:, seen]
+    def step(chances: _Scaled, seen: Array) -> tuple[_Scaled, Array]:
+        chances = chances.times(kernels)
+        restart = _Scaled.of((jnp.arange(problem.states) == seen).astype(dtype))
+        found = _Scaled(chances.digits[:, seen], chances.exponent[:, seen])
+        # Only the ratio matters, and logs that stay small keep more digits.
+        logs = found.log(found.exponent.max())
+        return jax.tree.map(functools.partial(jnp.where, seen >= 0), restart, chances), logs
 
     by_time = jnp.full(problem.horizon + 1, -1, jnp.int32).at[times].set(states)
-    logs = lax.scan(jax.checkpoint(step), jnp.zeros((2, problem.states), dtype), by_time)[1]
-    logs = logs[times].at[0].set(0)
-    # Only differences matter, and sums that stay small keep more digits.
-    common = lax.stop_gradient(logs.max(1, keepdims=True))
-    logs = jnp.cumsum(logs - jnp.where(common > _NEVER / 2, common, 0), 0)
+    nothing = _Scaled.of(jnp.zeros((2, problem.states), dtype))
+    logs = jnp.cumsum(lax.scan(jax.checkpoint(step), nothing, by_time)[1][times].at[0].set(0), 0)
     prior = priors[0]
     possible = ((logs[:, 0] > _NEVER / 2) & (prior < 1)) | ((logs[:, 1] > _NEVER / 2) & (prior > 0))
     return spoil(_posterior(prior, *logs.T), ~(valid & possible))
@@ -138,9 +153,10 @@ def _safe(problem: Problem, arrays: tuple[Array, ...]) -> tuple[Problem, Array, 
 @jax.jit
 def _after_survival(problem: Problem, *arrays: Array) -> Array:
     problem, failed, (belief, state, delay) = _safe(problem, arrays)
-    kernel = _log_kernels(problem)[1].T
-    start = jnp.zeros_like(problem.hazard)
-    logs = lax.scan(lambda now, _: (_advanced(now, kernel), now), start, length=problem.horizon + 1)
+    kernel, start = _Scaled.of(_kernels(problem)[1].T), _Scaled.of(jnp.ones_like(problem.hazard))
+    logs = lax.scan(
+        lambda now, _: (now.times(kernel), now.log()), start, length=problem.horizon + 1
+    )
     survival = logs[1][delay, state]
     impossible = (belief == 1) & (survival < _NEVER / 2)
     return spoil(_posterior(belief, jnp.zeros_like(survival), survival), failed | impossible)

@@ -20,7 +20,7 @@ class Regions(NamedTuple):
 
 
 def regions(policy: Policy) -> Regions:
-    """Tabulate one concrete policy. Near a range's ends, `decide` may find a slightly better move."""
+    """Tabulate one concrete policy. Near a range's ends, `decide` may do a little better."""
     if (status := Status(int(policy.status))) != Status.OK:
         raise ValueError(f"policy cannot be tabulated: {status.message}")
     moves, risks = np.asarray(policy.plans.moves, int), np.asarray(policy.plans.risks, float)

@@ -82,6 +82,9 @@ class Problem(eqx.Module):
 
     def __check_init__(self) -> None:
         enforce(requirements(on_host(self)))
+        powers = 4 * (self.horizon + 1) * self.kernel_0.size * common_dtype(self).itemsize
+        if powers > _arguments.device_bytes():
+            raise ValueError(too_large(self))
 
     @property
     def states(self) -> int:
@@ -138,7 +141,7 @@ class Problem(eqx.Module):
         event_side: Literal["above", "below"] = "above",
         **costs: Any,
     ) -> "Problem":
-        """State a problem about dX = drift*dt + volatility*dB, whose event is X hitting a threshold.
+        """State a problem about dX = drift*dt + volatility*dB, whose event is X hitting a level.
 
         State i stands for `levels[i]`. The levels rise, and X is reflected at the first and the
         last. The event may come between steps, and the threshold may lie between levels or beyond
@@ -153,6 +156,13 @@ class Problem(eqx.Module):
 
 def _one_cost(name: str, value: ArrayLike) -> Array:
     return _arguments.scalar(name, value, "; for many, use deadline.sweep or jax.vmap")
+
+
+def too_large(problem: Problem) -> str:
+    return (
+        f"{problem.states:,} states and a horizon of {problem.horizon:,} do not fit in the "
+        "device's memory; use fewer states, or fewer and longer steps"
+    )
 
 
 def requirements(problem: Problem) -> list[Requirement]:

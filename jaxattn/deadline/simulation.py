@@ -9,12 +9,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxattn._numerics.arrays import common_dtype
 from jaxattn._numerics.checks import spoil
 from jaxattn.deadline import _arguments, _waiting
 from jaxattn.deadline.problem import Problem, costs_of, prepared
 from jaxattn.deadline.status import Action
 
-_MOST_RUNS = 100_000_000
+_MOST_RUNS = 10**9
 
 
 class Parts(NamedTuple):
@@ -199,4 +200,7 @@ def simulate(
     if (truth.states, truth.horizon) != (made_for.states, made_for.horizon):
         raise ValueError("truth must have as many states as the rule's problem, and its horizon")
     runs = _arguments.count("runs", runs, 1, _MOST_RUNS)
+    each = 2 * truth.states + 40 + 4 * bool(paths) * (truth.horizon + 1)
+    if runs * each * common_dtype(truth).itemsize > _arguments.device_bytes():
+        raise ValueError(f"{runs:,} runs do not fit in the device's memory; draw them in parts")
     return _simulate(runs, bool(paths), key, rule, truth, *checked_start(truth, prior, state))

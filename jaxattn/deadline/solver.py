@@ -24,8 +24,9 @@ from jaxattn._numerics.arrays import cast, common_dtype
 from jaxattn._numerics.checks import Requirement, enforce, is_concrete, on_host
 from jaxattn.deadline import _arguments, _induction
 from jaxattn.deadline._lower import NARROWEST_STRIP
-from jaxattn.deadline.policy import Policy, ask, best_move
-from jaxattn.deadline.problem import COSTS, Problem, costs_of, requirements, with_costs
+from jaxattn.deadline._questions import ask, best_move
+from jaxattn.deadline.policy import Policy
+from jaxattn.deadline.problem import COSTS, Problem, costs_of, requirements, too_large, with_costs
 from jaxattn.deadline.status import Status
 
 TOLERANCE = 1e-3
@@ -55,10 +56,7 @@ def _first_points(problem: Problem, points: int | None, tolerance: float) -> int
     points = _arguments.count("points", points, 1, MOST_POINTS)
     points = -(-points // NARROWEST_STRIP) * NARROWEST_STRIP
     if not _induction.fits(problem, points):
-        raise ValueError(
-            f"{problem.states:,} states and a horizon of {problem.horizon:,} do not fit in the "
-            f"device's memory with {points:,} points; use fewer states, or longer steps"
-        )
+        raise ValueError(f"with {points:,} points, {too_large(problem)}")
     return points
 
 
@@ -77,8 +75,8 @@ def _status(gap: Array, tolerance: Array) -> Array:
 
 def _solve(problem: Problem, points: int, tolerance: Array, interval: Array) -> Policy:
     # Without weak types, Python numbers and arrays share one compilation.
-    fixed = cast(lax.stop_gradient(problem), common_dtype(problem))
-    plans, gap = _induction.induce(points, fixed, interval)
+    problem = cast(problem, common_dtype(problem))
+    plans, gap = _induction.induce(points, lax.stop_gradient(problem), interval)
     return Policy(problem, interval, gap, tolerance, _status(gap, tolerance), plans)
 
 
@@ -87,7 +85,7 @@ def solve(
     *,
     tolerance: float = TOLERANCE,
     points: int | None = None,
-    interval: ArrayLike | None = None,
+    interval: int | None = None,
 ) -> Policy:
     """Find the policy of least risk, for every belief, last state and time.
 
@@ -100,13 +98,11 @@ def solve(
         interval: If given, each sample must come exactly this many steps after the last.
     """
     size: int | None = _first_points(problem, points, tolerance)
-    if interval is None:
-        interval = 0
-    elif is_concrete(interval):
+    if interval is not None:
         interval = _arguments.count("interval", interval, 1, max(problem.horizon, 1))
     limit = jnp.asarray(tolerance, common_dtype(problem))
     while size:
-        policy = _solve(problem, size, limit, jnp.asarray(interval, jnp.int32))
+        policy = _solve(problem, size, limit, jnp.int32(interval or 0))
         if not is_concrete(policy.status) or int(policy.status) != Status.NOT_CONVERGED:
             break
         size = _finer(problem, size, float(policy.gap) / tolerance)

@@ -16,7 +16,7 @@ from jaxattn.deadline.status import Action
 
 
 class WaldTest(eqx.Module):
-    """A test that ignores the event. It samples at a fixed interval, and sums log likelihood ratios.
+    """A test that ignores the event: it sums log likelihood ratios at a fixed interval.
 
     Each ratio is of the two kernels' powers, with no hazard, rounded to a multiple of `unit`. The
     sum starts at 0. The test declares 0 once it is at or below `lower`, and 1 once it is at or

@@ -45,7 +45,7 @@ class States:
         past = self.sign * (np.append(self.levels, number) - self.threshold) >= -1e-4 * gaps.min()
         distance = np.where(past[:-1] == past[-1], abs(self.levels - number), np.inf)
         within = self.levels[0] - gaps[0] / 2 <= number <= self.levels[-1] + gaps[-1] / 2
-        if self.levels.size and not past[-1] and not past[:-1].any():
+        if not past.any():  # between the last level and a threshold beyond it
             within |= self.sign * (number - self.levels[:: self.sign][-1]) > 0
         return int(distance.argmin()) if within and distance.min() < np.inf else None
 
@@ -77,7 +77,8 @@ class NamedProblem:
 
 def _state(settings: Settings, key: str, value: object, states: States) -> int:
     if (found := states.find(value)) is None:
-        raise settings.error(key, f"has {listing([repr(value)])}, no state. {states.choices()}")
+        shown = listing([repr(value)])
+        raise settings.error(key, f"is {shown}, which is not a state. {states.choices()}")
     return found
 
 
@@ -127,16 +128,18 @@ def _diffusion(settings: Settings) -> tuple[States, dict[str, Any]]:
 def _in_users_terms(message: str, states: States) -> str:
     """Name rows and columns as the file has them, in place of indices from 0."""
 
-    def place(found: re.Match[str]) -> str:
-        words = ("row" if found[2] or "each row" in message else "entry", "column")
-        indices = [int(index) for index in found.groups() if index]
-        return " in " + ", ".join(
-            f"{word} {index + 1} ({listing([states.names[index]])})"
-            for word, index in zip(words, indices, strict=False)
-        )
+    def numbered(word: str, index: str) -> str:
+        return f"{word} {int(index) + 1} ({listing([states.names[int(index)]])})"
 
-    message = re.sub(r"(?<=but is )-?\d+\.\d{10,}", lambda m: f"{float(m[0]):.9g}", message)
-    return re.sub(r" at index \[(\d+)(?:, (\d+))?\]", place, message)
+    def place(found: re.Match[str]) -> str:
+        if found["row"]:
+            return numbered("row", found["row"])
+        if found["second"]:
+            return f"in {numbered('row', found['first'])}, {numbered('column', found['second'])}"
+        return f"in {numbered('entry', found['first'])}"
+
+    pattern = r"row (?P<row>\d+)|at index \[(?P<first>\d+)(, (?P<second>\d+))?\]"
+    return re.sub(pattern, place, message)
 
 
 def read(path: Path) -> NamedProblem:

@@ -1,8 +1,8 @@
 """Reading settings from a TOML file, with errors that name the file and the key."""
 
 import difflib
-import math
 import re
+import sys
 import tomllib
 from collections.abc import Collection
 from pathlib import Path
@@ -20,7 +20,11 @@ _SYNTAX = (
 
 
 def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < math.inf
+    return (
+        isinstance(value, int | float)
+        and not isinstance(value, bool)
+        and abs(value) <= sys.float_info.max
+    )
 
 
 class Settings:
@@ -136,17 +140,17 @@ def read(path: Path) -> Settings:
     try:
         with path.open("rb") as file:
             content = file.read(MOST_BYTES + 1)
-        if len(content) > MOST_BYTES:
-            raise InputError(f"{path} is over {MOST_BYTES // 10**6} MB, the limit.")
-        text = content.decode("utf-8-sig")
-        return Settings(str(path), tomllib.loads(text))
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    if len(content) > MOST_BYTES:
+        raise InputError(f"{path} is over {MOST_BYTES // 10**6} MB, the limit.")
+    try:
+        text = content.decode("utf-8-sig")
+        table = tomllib.loads(text)
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except RecursionError:
-        raise InputError(f"{path} has brackets nested too deeply.") from None
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         line = re.search(r"at line (\d+)", str(error))
         shown = f": {listing([text.split(chr(10))[int(line[1]) - 1].strip()])}" if line else ""
         raise InputError(f"{path} is not valid TOML. {error}{shown}\n{_SYNTAX}") from None
+    return Settings(str(path), table)
