@@ -179,11 +179,13 @@ def test_bad_input_exits_with_2_and_writes_nothing(arguments, message):
     assert not Path("results").exists()
 
 
+@pytest.mark.slow
 def test_an_overdue_sample_and_names_that_look_like_markup():
-    read(CLEAN.replace('"high"', '"=$[b]\\u001b$"') + 'hypotheses = ["_a", "$x^$"]\n')
-    done = run("problem.toml", "--now", "5")
-    assert "First, sample after 4 steps.\nThe risk is 2.56736" in done.stdout
-    assert "due at time 4, and has passed.\nNext, sample now." in done.stdout
+    text = blocks("toml")[0].replace('"high"', '"=$[b]\\u001b$"').replace('"benign"', '"_$x^$"')
+    read(text)
+    done = run("problem.toml", "--now", "8")
+    assert "First, sample after 5 months.\nThe risk is 6.6676" in done.stdout
+    assert "due at time 5, and has passed.\nNext, sample now." in done.stdout
     assert "\x1b" not in done.stdout
     assert pd.read_csv("results/policy.csv").state.iloc[-1].startswith("'=")
     assert run("problem.toml").exit_code == 2

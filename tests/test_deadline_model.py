@@ -82,6 +82,7 @@ def test_a_diffusion_converges_to_its_closed_forms_at_second_order():
     assert_allclose(mirror.hazard[::-1], problem.hazard, rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_threshold_between_levels_is_exact_to_the_same_order_and_differentiable():
     hit = lambda threshold: 1 - deadline.suspense(diffusion(81, threshold), 40, 4)  # noqa: E731
     value, slope = jax.value_and_grad(hit)(1.43)

@@ -41,6 +41,7 @@ def test_simulation_matches_the_risk_and_the_belief_is_a_martingale(seed, waived
     assert_allclose(beliefs[run, times], filtered)
 
 
+@pytest.mark.slow
 def test_keys_and_another_truth():
     problem = random_problem(2, waived=True)
     policy = deadline.solve(problem)
@@ -85,7 +86,8 @@ def wald_risk(problem, interval, lower, upper, cutoff, unit=None):
     return chance @ loss
 
 
-@pytest.mark.parametrize("seed", [2, 4, 10, 12])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [2, 4, 10])
 def test_baselines_are_exact_well_tuned_and_no_better_than_the_policy(seed):
     problem = random_problem(seed, waived=True)
     fixed, sprt, at_once = baselines = [

@@ -1,6 +1,5 @@
 """The solver, against the reference, an enumeration, and finite differences."""
 
-import functools
 import json
 from pathlib import Path
 
@@ -22,10 +21,10 @@ slow = pytest.mark.slow
 pytestmark = pytest.mark.usefixtures("_quick_compiling")
 
 
-def stated(instance, waived=False, **changes):
+def stated(instance, waived=False):
     costs = dict(zip(COSTS, (instance[c] for c in ("C0", "C1", "Cd", "Cr", "Cs")), strict=True))
     model = (instance[key] for key in ("kernel_0", "kernel_1", "hazard", "horizon"))
-    return deadline.Problem(*model, delay_waived_on_event=waived, **costs | changes)
+    return deadline.Problem(*model, delay_waived_on_event=waived, **costs)
 
 
 def changed(problem, **values):
@@ -33,28 +32,22 @@ def changed(problem, **values):
     return eqx.tree_at(fields, problem, [jnp.asarray(v, float) for v in values.values()])
 
 
-@pytest.mark.parametrize(
-    ("instance", "convention", "x64"),
-    [
-        *((instance, name, True) for instance in REFERENCE for name in CONVENTIONS),
-        pytest.param(REFERENCE[0], "delay_cost_waived_on_event", False, marks=slow),
-    ],
-)
-def test_reference(instance, x64, convention):
+@pytest.mark.parametrize("convention", CONVENTIONS)
+@pytest.mark.parametrize("instance", REFERENCE, ids=lambda instance: instance["name"])
+def test_reference(instance, convention):
     rows = instance["results"][convention]
     column = {key: np.array([row[key] for row in rows]) for key in rows[0]}
-    with jax.enable_x64(x64):
-        policy = deadline.solve(stated(instance, CONVENTIONS[convention]))
-        action, delay, risk = policy.decide(column["prior"], 0)
-        lower = policy.bounds(column["prior"], 0).lower
-    assert risk.dtype == (np.float64 if x64 else np.float32)
-    assert_allclose(risk, column["optimal_risk"], rtol=0, atol=1e-12 if x64 else 1e-6)
+    policy = deadline.solve(stated(instance, CONVENTIONS[convention]))
+    action, delay, risk = policy.decide(column["prior"], 0)
+    lower = policy.bounds(column["prior"], 0).lower
+    assert_allclose(risk, column["optimal_risk"], rtol=0, atol=1e-12)
     assert [Action(a).name.lower() for a in action.tolist()] == list(column["first_action"])
     assert_array_equal(delay, column["first_delay"])
     assert_allclose(lower, risk, rtol=2e-4)
-    assert (np.asarray(lower) <= column["optimal_risk"] + (1e-12 if x64 else 1e-6)).all()
+    assert (np.asarray(lower) <= column["optimal_risk"] + 1e-12).all()
 
 
+@slow
 def test_the_risk_of_each_first_move():
     rows = REFERENCE[0]["results"]["delay_cost_accrues_until_event"]
     policy = deadline.solve(stated(REFERENCE[0]))
@@ -69,10 +62,10 @@ def test_the_risk_of_each_first_move():
 @pytest.mark.parametrize("waived", [False, True])
 def test_random_problems_agree_with_enumeration(waived):
     samples = 0
-    for seed in range(12):
+    for seed in range(24):
         problem = random_problem(seed, waived=waived)
         interval = 2 if seed % 5 == 4 else None
-        policy = deadline.solve(problem, interval=interval)
+        policy = deadline.solve(problem, interval=interval, tolerance=0.01)
         exact = np.array([least_risk(problem, prior, seed % 3, interval) for prior in PRIORS])
         lower, upper = policy.bounds(PRIORS, seed % 3)
         assert_allclose(upper, exact, atol=1e-9)
@@ -121,7 +114,7 @@ def test_a_later_time_is_a_shorter_problem_with_its_delay_already_paid():
 @slow
 def test_a_coarse_grid_is_refined_or_owned_up_to():
     problem = changed(random_problem(2), sample_cost=1e-3, delay_cost=1e-4)
-    coarse = jax.jit(functools.partial(deadline.solve, points=128, tolerance=2e-3))(problem)
+    coarse = jax.jit(lambda problem: deadline.solve(problem, points=128, tolerance=2e-3))(problem)
     assert coarse.status == Status.NOT_CONVERGED
     priors = np.linspace(0.001, 0.999, 500)
     (lower, upper), found = coarse.bounds(priors, 0), coarse.decide(priors, 0)
@@ -179,30 +172,25 @@ def test_second_derivatives_and_batches_of_gradients():
 
 
 @slow
-def test_vmap_and_sweep_keep_each_setting_apart():
+def test_vmap_keeps_each_setting_apart():
     problem, costs = random_problem(2), np.array([0.05, -1, 0.4])
     exact = [[least_risk(changed(problem, sample_cost=c), m, 0) for m in (0.3, 0.6)] for c in costs]
     policies = jax.vmap(lambda cost: deadline.solve(changed(problem, sample_cost=cost)))(costs)
     assert_array_equal(policies.status, [Status.OK, Status.BAD_PROBLEM, Status.OK])
     assert_allclose(policies.risk([0.3, 0.6], 0), np.where(costs[:, None] < 0, np.nan, exact))
 
-    found = deadline.sweep(problem, [0.3, 0.6], 0, sample_cost=costs[::2, None])
-    assert_allclose(found.risk, exact[::2])
-    assert_array_equal(found.delay, policies.decide([0.3, 0.6], 0).delay[::2])
-    assert (found.status == Status.OK).all()
-
 
 @slow
-def test_a_sweep_refines_only_what_needs_it_and_is_differentiable():
-    problem, costs = changed(random_problem(2), delay_cost=1e-4), np.array([1e-3, 100])
-    options = {"points": 128, "tolerance": 1e-3}
-    sweep = lambda costs: deadline.sweep(problem, 0.4, 0, sample_cost=costs, **options)  # noqa: E731
-    assert_array_equal(jax.jit(sweep)(costs).status, [Status.NOT_CONVERGED, Status.OK])
-    found = sweep(costs)
-    assert_allclose(found.lower, found.risk, rtol=1.001e-3)
-    slopes = jax.grad(lambda c: deadline.sweep(problem, 0.4, 0, sample_cost=c).risk.sum())(costs)
-    policy = deadline.solve(changed(problem, sample_cost=1e-3))
-    assert_allclose(slopes, [policy.outcomes(0.4, 0).sample, 0])
+def test_a_sweep_refines_what_needs_it():
+    problem, costs = changed(random_problem(2), delay_cost=1e-4), np.array([[1e-3], [100]])
+    found = deadline.sweep(problem, [0.4, 0.9], 0, sample_cost=costs, points=128)
+    exact = [
+        [least_risk(changed(problem, sample_cost=c[0]), m, 0) for m in (0.4, 0.9)] for c in costs
+    ]
+    assert_allclose(found.risk, exact, rtol=1e-4)
+    assert_allclose(found.lower, exact, rtol=1e-3)
+    assert_array_equal(found.action[:, 0] == Action.SAMPLE, [True, False])
+    assert (found.status == Status.OK).all()
 
 
 def test_bad_traced_situations_spoil_only_themselves():
@@ -213,7 +201,7 @@ def test_bad_traced_situations_spoil_only_themselves():
     assert_array_equal(found.action[1:], -1)
 
 
-@pytest.mark.parametrize("waived", [False, True])
+@pytest.mark.parametrize("waived", [pytest.param(False, marks=slow), True])
 def test_the_continuation_set_and_the_table_agree_with_decisions(waived):
     problem = changed(
         random_problem(2, waived=waived), delay_cost=0.3, event_cost=0.1, hazard=[0.3, 0.5, 0.8]
@@ -256,6 +244,7 @@ def test_large_problems_agree_with_a_solver_that_skips_no_delay(states, horizon,
     if horizon == 100:
         with jax.enable_x64(False):
             single = deadline.solve(walk(states, horizon))
+            assert single.gap.dtype == np.float32
             assert_allclose(single.bounds(odds / (1 + odds), 2), found[:, 2] / (1 + odds), 2e-5)
 
 

@@ -10,7 +10,9 @@ from jaxattn.cli.common import (
     Decimal,
     Encoding,
     NoCache,
+    Out,
     Overwrite,
+    Seed,
     Sheet,
     configure_jax,
     option,
@@ -36,11 +38,11 @@ def command(
     ] = None,
     prior: Annotated[float | None, option("Replaces the file's prior.", "P")] = None,
     tolerance: Annotated[float, option("The widest relative gap between the bounds.", "R")] = 1e-3,
-    seed: Annotated[int, option("That of the simulated subject in the figure.", "N")] = 0,
+    seed: Seed = 0,
     encoding: Encoding = "utf-8-sig",
     decimal: Decimal = None,
     sheet: Sheet = None,
-    out: Annotated[Path, option("Where to write the results.", "FOLDER")] = Path("results"),
+    out: Out = Path("results"),
     overwrite: Overwrite = False,
     no_cache: NoCache = False,
 ) -> None:
@@ -56,8 +58,6 @@ def command(
             raise InputError(f"--prior must be from 0 to 1, but is {prior:g}.")
         if not 1e-5 <= tolerance < 1:
             raise InputError(f"--tolerance must be from 1e-5 to below 1, but is {tolerance:g}.")
-        if not 0 <= seed < 2**32:
-            raise InputError(f"--seed must be from 0 to {2**32 - 1}, but is {seed}.")
         if fold(time) == fold(state):
             raise InputError("--time and --state must name different columns.")
         writing.check_destination(out, deadline_report.OUTPUT_FILES, overwrite)

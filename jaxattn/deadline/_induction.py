@@ -30,7 +30,7 @@ def relative_gap(problem: Problem, lower: Array, upper: Array, weight: Array | f
     """Return how far apart two bounds are, beyond what is negligible beside the error costs."""
     negligible = _grid.NEGLIGIBLE * jnp.minimum(problem.false_alarm_cost, problem.miss_cost)
     excess = upper - lower - negligible * weight
-    return jnp.where((excess > 0) & (upper > 0), excess / upper, 0)
+    return jnp.where((excess <= 0) | (upper <= 0), 0, excess / upper)
 
 
 def _induce(points: int, problem: Problem, interval: Array) -> tuple[Plans, Array]:

@@ -31,7 +31,7 @@ from jaxattn.deadline.status import Status
 
 TOLERANCE = 1e-3
 MOST_POINTS = 65_536
-_FEWEST_BY_DEFAULT, _MOST_BY_DEFAULT, _NODES_BY_DEFAULT = 512, 4096, 1 << 17
+_FEWEST_BY_DEFAULT, _MOST_BY_DEFAULT, _NODES_BY_DEFAULT = 512, 4096, 1 << 18
 
 
 class Sweep(NamedTuple):
