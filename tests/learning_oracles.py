@@ -34,7 +34,7 @@ def posterior(mean, covariance, alternatives, values, noise):
     counts = np.bincount(alternatives, minlength=mean.size)
     seen = counts > 0
     averages = np.bincount(alternatives, values, mean.size)[seen] / counts[seen]
-    total = covariance[np.ix_(seen, seen)] + np.diag(noise / counts[seen])
+    total = covariance[np.ix_(seen, seen)] + np.diag((noise / np.maximum(counts, 1))[seen])
     gain = np.linalg.solve(total, covariance[seen]).T
     return mean + gain @ (averages - mean[seen]), covariance - gain @ covariance[seen]
 

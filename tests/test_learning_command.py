@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from typer.testing import CliRunner
 
 from jaxattn.cli import learn
-from jaxattn.tables import alternatives
+from jaxattn.tables import alternatives, measurements
 from jaxattn.tables.layout import Request
 
 pytestmark = pytest.mark.usefixtures("_quick_compiling")
@@ -51,7 +51,7 @@ def read(folder, prior, log):
     for name, text in (("prior.csv", prior), ("log.csv", log)):
         (folder / name).write_text(text, encoding="utf-8")
     found = alternatives.read(folder / "prior.csv", columns, hints)
-    return alternatives.measured(found, folder / "log.csv", columns, hints)
+    return measurements.update(found, folder / "log.csv", columns, hints)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_layouts(prior, log, tmp_path):
 
 
 def test_numbers_as_names_match_however_they_are_spelled(tmp_path):
-    found = read(tmp_path, SQUARE, "price,value\n9.5,2\n10.00,0\n")
+    found = read(tmp_path, SQUARE.replace(",10,", ",\uff110,"), "price,value\n9.5,2\n10.00,0\n")
     wanted = oracles.posterior(
         np.array([1, 1.5]), np.array([[4, 1], [1, 1]]), [0, 1], [2, 0], np.array([0.25, 1])
     )
@@ -98,6 +98,7 @@ def test_numbers_as_names_match_however_they_are_spelled(tmp_path):
         ("next", [CLEAN.replace("blue", "RED")], "line 3: each alternative needs a name"),
         ("next", [CLEAN.replace("noise_sd", "noise")], "how noisy"),
         ("next", [CLEAN.replace(",sd", ",spread")], "spread in just one way"),
+        ("next", [CLEAN + "Total,2.5,3,1.5\n"], "line 4: 'Total' sums up the rows"),
         ("next", [CLEAN.partition("blue")[0]], "one alternative"),
         ("next", [SQUARE.replace(",10,", ",11,")], "not exactly one for '10'"),
         ("next", [SQUARE.replace("4,1", "4,0")], "Make the table symmetric"),
@@ -169,7 +170,9 @@ def test_the_manual_shows_what_the_commands_print(number, tmp_path):
     ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr
-    assert blocks("text")[number] in done.stdout
+    # An exact 1043/2000 may be summed to either side of 0.5215, so its last digit is left out.
+    pattern = re.escape(blocks("text")[number]).replace("522", "52[12]")
+    assert re.search(pattern, done.stdout)
 
 
 @pytest.mark.slow

@@ -154,13 +154,13 @@ def test_online(remaining, discount, weight):
 
 
 def test_a_bad_element_under_a_trace_spoils_no_other():
-    good = np.array([[1, 0.5], [0.5, 1]])
-    matrices = np.array([good, good - 2 * np.eye(2), [[1, 2], [2, 1]], [[1, 0.5], [0, 1]], good])
-    found = jax.jit(jax.vmap(lambda c, noise: log_kg(Correlated([0, 1], c), noise)))(
+    good, mean = smooth(3), np.arange(3.0)
+    matrices = np.array([good, good - 2 * np.eye(3), 1.9 * np.eye(3) - 0.9, np.triu(good), good])
+    found = jax.jit(jax.vmap(lambda c, noise: log_kg(Correlated(mean, c), noise)))(
         matrices, np.array([1, 1, 1, 1, -1.0])
     )
     assert_array_equal(np.isnan(found).all(1), [False, True, True, True, True])
-    assert_allclose(np.exp(found[0]), oracles.knowledge_gradient(np.arange(2.0), good, [1, 1]))
+    assert_allclose(np.exp(found[0]), oracles.knowledge_gradient(mean, good, np.ones(3)))
     later = jax.jit(jax.vmap(lambda x, v: Independent([0, 0], v).update(x, 1, 1).mean))(
         np.array([1, 2, -1, 0]), np.array([1, 1, 1, -1.0])
     )
@@ -235,6 +235,16 @@ def test_thousands_of_sharp_measurements_leave_a_covariance(dtype, tolerance):
     assert_allclose(found.covariance, wanted, atol=tolerance * wanted.max())
     spectrum = np.linalg.eigvalsh(np.float64(found.covariance))
     assert spectrum[0] > -20 * np.finfo(dtype).eps * spectrum[-1]
+
+
+def test_a_singular_float32_covariance_may_meet_float64_arguments():
+    root = np.random.default_rng(4).normal(size=(6, 2))
+    mean, noise, matrix = np.arange(6) / 9, np.ones(6), root @ root.T
+    belief = Correlated(mean, np.float32(matrix))
+    found = learning.knowledge_gradient(belief, noise)
+    assert_allclose(found, oracles.knowledge_gradient(mean, matrix, noise), atol=1e-6)
+    later = oracles.posterior(mean, matrix, [1], [2.0], 1.0)
+    assert_allclose(belief.update(1, 2.0, noise).covariance, later[1], atol=1e-6)
 
 
 def test_what_a_noiseless_measurement_settles_stays_settled():

@@ -75,7 +75,7 @@ def _read(
     encoding: str,
     decimal: str | None,
 ) -> "Alternatives":
-    from jaxattn.tables import alternatives
+    from jaxattn.tables import alternatives, measurements
     from jaxattn.tables.layout import Request
     from jaxattn.tables.table import InputError
 
@@ -91,7 +91,7 @@ def _read(
         raise InputError("Beliefs under --beta are independent, and take no --position or noise.")
     first, second = (Request({}, None, (), encoding, decimal, sheet) for sheet in sheets)
     prior = alternatives.read(files[0], columns, first)
-    return alternatives.measured(prior, files[1], columns, second) if files[1] else prior
+    return measurements.update(prior, files[1], columns, second) if files[1] else prior
 
 
 @app.command("next")

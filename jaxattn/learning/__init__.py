@@ -10,6 +10,7 @@ from jaxattn.learning.gittins import (
     gittins_normal,
     gittins_normal_table,
 )
+from jaxattn.learning.gittins_policy import Gittins
 from jaxattn.learning.knowledge import (
     knowledge_gradient,
     log_knowledge_gradient,
@@ -23,7 +24,6 @@ from jaxattn.learning.policies import (
     Exploitation,
     Exploration,
     FixedAllocation,
-    Gittins,
     IntervalEstimation,
     KnowledgeGradient,
     Mixed,

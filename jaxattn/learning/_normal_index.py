@@ -26,7 +26,8 @@ _TERMS, _POINTS, _NORMAL_REACH = 40, 34, 7.4
 _MOST_NEWTON_STEPS = 60
 
 _NODES = chebyshev.chebpts1(_TERMS)
-_TO_SERIES = np.linalg.inv(chebyshev.chebvander(_NODES, _TERMS - 1))
+_TO_VALUES = chebyshev.chebvander(_NODES, _TERMS - 1)
+_TO_SERIES = np.linalg.inv(_TO_VALUES)
 _PLACES, _WEIGHTS = (np.array(legendre.leggauss(_POINTS)) + np.array([[1], [0]])) / 2
 
 
@@ -86,9 +87,15 @@ def _earlier(later: _Stage, count: Array, discount: Array) -> _Stage:
     width = jnp.maximum(jnp.minimum(span - (first - short), _NORMAL_REACH - first), 0)
     steps = places[:, None] * width
     heights = jnp.minimum((first - short + steps) / rho, later.length)
-    going_on = rho * width * matmul(weights, later.at(heights) * density(first + steps))
+    # An error in the weights' sum would act as a change of discount, so the level is set apart.
+    values = later.at(heights)
+    level, mass = values[_POINTS // 2], upper_tail(first) - upper_tail(first + width)
+    going_on = level * mass + width * matmul(weights, (values - level) * density(first + steps))
     retiring = horizon * (density(short) - y * upper_tail(-short))
-    return stage._replace(series=matmul(_TO_SERIES.astype(dtype), discount * (going_on + retiring)))
+    values = discount * (rho * going_on + retiring)
+    # The transform would round the same way at every stage. Applied to a change, it hardly can.
+    change = values - matmul(_TO_VALUES.astype(dtype), later.series)
+    return stage._replace(series=later.series + matmul(_TO_SERIES.astype(dtype), change))
 
 
 def boundaries(arguments: Array, stages: int) -> Array:

@@ -4,6 +4,8 @@ Subtracting from a covariance leaves rounding errors on the prior's scale, which
 once the posterior is small. A product of roots cannot be indefinite.
 """
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -12,23 +14,33 @@ from jaxattn._numerics.checks import spoil
 from jaxattn._numerics.linear import matmul
 from jaxattn.learning._loops import longest
 
-_PANEL = 64
+_PANEL, _MOST_CHECKED_IN_FULL = 64, 100
+# By now a covariance may have been promoted from float32, so it is forgiven as much.
+_COARSEST = float(np.finfo(np.float32).eps)
 
 
-def allowance(variance: Array | np.ndarray) -> Array:
+def allowance(variance: Any, eps: float = _COARSEST) -> Any:
     """Return what may be added to each variance to forgive the rounding in a covariance."""
-    limits = jnp.finfo(variance.dtype)
-    dust = 4 * (variance.shape[-1] + 4) * limits.eps * variance.max(-1, keepdims=True)
-    return limits.eps**0.5 * variance + dust + limits.tiny
+    dust = 4 * (variance.shape[-1] + 4) * eps * variance.max(-1, keepdims=True)
+    return eps**0.5 * variance + dust + np.finfo(variance.dtype).tiny
 
 
 def is_plausible(covariance: Array) -> Array:
-    """Check what M^2 steps can: symmetry, and no correlation beyond 1."""
-    variance, eps = jnp.diagonal(covariance), jnp.finfo(covariance.dtype).eps
+    """Check a small covariance in full, and a large one only pair by pair, in M^2 steps."""
+    covariance = lax.stop_gradient(covariance)
+    size, variance = len(covariance), jnp.diagonal(covariance)
     spread, dust = jnp.sqrt(variance + allowance(variance)), allowance(variance).min()
     scale = spread * spread[:, None]
-    symmetric = jnp.abs(covariance - covariance.T) <= eps**0.5 * scale + dust
-    return (symmetric & (jnp.abs(covariance) <= scale)).all() & (variance >= 0).all()
+    symmetric = jnp.abs(covariance - covariance.T) <= _COARSEST**0.5 * scale + dust
+    plausible = (symmetric & (jnp.abs(covariance) <= scale)).all() & (variance >= 0).all()
+    if size > _MOST_CHECKED_IN_FULL:
+        return plausible
+
+    def eliminate(k: Array, rest: Array) -> Array:
+        return rest - rest[k] * rest[k][:, None] / jnp.where(rest[k, k] > 0, rest[k, k], jnp.nan)
+
+    correlation = jnp.where(np.eye(size, dtype=bool), 1, covariance / scale)
+    return plausible & ~jnp.isnan(lax.fori_loop(0, size, eliminate, correlation)[0, 0])
 
 
 def refreshed(covariance: Array, root: Array) -> Array:

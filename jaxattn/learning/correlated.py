@@ -14,10 +14,10 @@ from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import as_parameter
 from jaxattn._numerics.batch_last import eliminate
-from jaxattn._numerics.checks import enforce, finite, is_concrete, spoil
+from jaxattn._numerics.checks import Requirement, enforce, finite, is_concrete, spoil
 from jaxattn._numerics.linear import matmul
 from jaxattn.learning import _root
-from jaxattn.learning._arguments import broadcast_shape, checked, not_negative
+from jaxattn.learning._arguments import broadcast_shape, checked
 from jaxattn.learning._loops import for_each
 from jaxattn.learning.beliefs import LOG_TWO_PI_E, Belief, vectors
 
@@ -26,12 +26,12 @@ MOST_ALTERNATIVES = 10_000
 
 def _check_covariance(covariance: np.ndarray) -> None:
     variance = np.diagonal(covariance, axis1=-2, axis2=-1)
-    rules = (
-        (finite, "covariance", covariance),
-        (not_negative, "each variance on the diagonal of covariance", variance),
-    )
-    enforce([rule(name, value) for rule, name, value in rules])  # type: ignore[arg-type]
-    extra, eps = np.asarray(_root.allowance(variance)), np.finfo(variance.dtype).eps
+    if not np.isfinite(covariance).all():
+        raise ValueError("covariance must be finite")
+    name = "each variance on the diagonal of covariance"
+    enforce([Requirement(name, variance, variance >= 0, "0 or more")])
+    eps = float(np.finfo(variance.dtype).eps)
+    extra = _root.allowance(variance, eps)
     scale = 1 / np.sqrt(variance + extra, dtype=float)
     correlation = covariance * scale[..., None] * scale[..., None, :]
     if not np.array_equal(covariance, covariance.mT):
@@ -57,6 +57,7 @@ class Correlated(Belief):
     covariance: Array
     root: Array
     is_normal: ClassVar[bool] = True
+    is_trusted: ClassVar[bool] = False
     ranks: ClassVar[tuple[int, ...]] = (1, 2, 2)
 
     def __init__(self, mean: ArrayLike, covariance: ArrayLike) -> None:
@@ -107,7 +108,9 @@ class Correlated(Belief):
 
 
 class _Factorised(Correlated):
-    """Inside a simulation the root is known to fit, which spares compiling its check."""
+    """Inside a simulation the root is known to fit, which spares checking the belief."""
+
+    is_trusted: ClassVar[bool] = True
 
     def __init__(self, mean: Array, covariance: Array, root: Array) -> None:
         self.mean, self.covariance, self.root = mean, covariance, root

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.arrays import as_parameter
+from jaxattn._numerics.arrays import cast
 from jaxattn._numerics.checks import Requirement, finite, is_concrete, positive, spoil
 from jaxattn.learning import _bernoulli_index, _normal_index
 from jaxattn.learning._arguments import alike, broadcast_shape, checked, not_negative, whole
@@ -92,6 +92,14 @@ def _bonuses(size: int, variance: Array, noise: Array, discount: Array) -> Array
     return spoil(scaled * change, failed[..., None])
 
 
+def _checked_normal(variance: ArrayLike, noise: ArrayLike, discount: ArrayLike) -> dict[str, Array]:
+    return {
+        "variance": checked(not_negative, "variance", variance),
+        "noise_variance": checked(not_negative, "noise_variance", noise),
+        "discount": checked(gittins_discount, "discount", discount),
+    }
+
+
 def gittins_normal_table(
     size: int, discount: ArrayLike, variance: ArrayLike = 1.0, noise_variance: ArrayLike = 1.0
 ) -> Array:
@@ -99,11 +107,7 @@ def gittins_normal_table(
 
     The defaults give the usual table: unit noise, and a belief worth n = 1, 2, ... measurements.
     """
-    arrays = alike(
-        variance=checked(not_negative, "variance", variance),
-        noise_variance=checked(not_negative, "noise_variance", noise_variance),
-        discount=checked(gittins_discount, "discount", discount),
-    )
+    arrays = alike(**_checked_normal(variance, noise_variance, discount))
     return _bonuses(whole("size", size, 1, 10**7), *arrays)
 
 
@@ -115,10 +119,8 @@ def gittins_normal(
     Arguments broadcast.
     """
     mean = checked(finite, "mean", mean)
-    given = {"variance": variance, "noise_variance": noise_variance, "discount": discount}
-    broadcast_shape(
-        {"mean": mean.shape} | {name: as_parameter(v).shape for name, v in given.items()}
-    )
-    dtype = jnp.result_type(mean, *map(as_parameter, given.values()))
-    bonus = gittins_normal_table(1, discount, variance, noise_variance)[..., 0]
-    return (mean + bonus).astype(dtype)
+    rest = _checked_normal(variance, noise_variance, discount)
+    broadcast_shape({name: array.shape for name, array in ({"mean": mean} | rest).items()})
+    # Many means may share one bonus, which is the costly part.
+    dtype = jnp.result_type(mean, *rest.values())
+    return mean + _bonuses(1, *cast(alike(**rest), dtype))[..., 0]

@@ -4,7 +4,7 @@ It underflows long before its ranking stops mattering, so it is computed in logs
 """
 
 import functools
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -42,7 +42,7 @@ def _independent(noise: Array, mean: Array, variance: Array) -> Array:
     return spoil(logs, ~(variance >= 0).all())
 
 
-def _correlated(noise: Array, mean: Array, covariance: Array) -> Array:
+def _correlated(trusted: bool, noise: Array, mean: Array, covariance: Array) -> Array:
     size, order = mean.size, jnp.argsort(-mean)
     gaps = mean[order[0]] - mean[order]
     deviation, teaches = _deviations(jnp.diagonal(covariance), noise)
@@ -60,7 +60,8 @@ def _correlated(noise: Array, mean: Array, covariance: Array) -> Array:
         # The last block is slid back to fit, and so repeats a few of the one before.
         parts = lax.map(block, jnp.minimum(jnp.arange(blocks) * width, size - width))
         logs = jnp.concatenate([parts[:-1].ravel(), parts[-1, blocks * width - size :]])
-    return spoil(jnp.where(teaches, logs, -jnp.inf), ~_root.is_plausible(covariance))
+    logs = jnp.where(teaches, logs, -jnp.inf)
+    return logs if trusted else spoil(logs, ~_root.is_plausible(covariance))
 
 
 def _beta(repeats: int, _: Array, a: Array, b: Array) -> Array:
@@ -82,8 +83,11 @@ def _beta(repeats: int, _: Array, a: Array, b: Array) -> Array:
 @functools.partial(jax.jit, static_argnums=2)
 def _log_gradient(belief: Belief, noise: Array, repeats: int) -> Array:
     belief, noise = cast((belief, noise), common_dtype((belief, noise)))
-    kernel: Any = _correlated if isinstance(belief, Correlated) else _independent
-    kernel = functools.partial(_beta, repeats) if isinstance(belief, Beta) else kernel
+    kernel: Callable[..., Array] = _independent
+    if isinstance(belief, Correlated):
+        kernel = functools.partial(_correlated, belief.is_trusted)
+    elif isinstance(belief, Beta):
+        kernel = functools.partial(_beta, repeats)
 
     def one(noise: Array, first: Array, second: Array) -> Array:
         if belief.size == 1:

@@ -6,17 +6,14 @@ from typing import Any, ClassVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.checks import Requirement, finite, is_concrete, positive, probability
-from jaxattn.learning import gittins, knowledge
+from jaxattn._numerics.checks import Requirement, finite, positive, probability
+from jaxattn.learning import knowledge
 from jaxattn.learning._arguments import Rule, checked, not_negative
-from jaxattn.learning.beliefs import Belief, Beta, Independent, Running
+from jaxattn.learning.beliefs import Belief, Running
 from jaxattn.learning.problem import Problem, State
-
-_MOST_INDICES = 5 * 10**6
 
 
 class Policy(eqx.Module):
@@ -33,7 +30,8 @@ class Policy(eqx.Module):
         return self
 
 
-def _number(rule: Rule, name: str, value: Any) -> Array:
+def parameter(rule: Rule, name: str, value: Any) -> Array:
+    """Check a parameter of a policy."""
     number = checked(rule, name, value)
     if number.ndim:
         raise ValueError(f"{name} must be one number. To try several, use tune")
@@ -77,7 +75,7 @@ class Mixed(Policy):
     exploring: Array
 
     def __init__(self, exploring: ArrayLike = 0.1) -> None:
-        self.exploring = _number(probability, "exploring", exploring)
+        self.exploring = parameter(probability, "exploring", exploring)
 
     def scores(self, key: Array, state: State) -> Array:
         return _explore_or_exploit(key, state.belief, self.exploring)
@@ -89,7 +87,7 @@ class EpsilonGreedy(Policy):
     scale: Array
 
     def __init__(self, scale: ArrayLike = 5.0) -> None:
-        self.scale = _number(not_negative, "scale", scale)
+        self.scale = parameter(not_negative, "scale", scale)
 
     def scores(self, key: Array, state: State) -> Array:
         return _explore_or_exploit(key, state.belief, self.scale / (state.step + 1))
@@ -101,7 +99,7 @@ class Boltzmann(Policy):
     temperature: Array
 
     def __init__(self, temperature: ArrayLike = 1.0) -> None:
-        self.temperature = _number(positive, "temperature", temperature)
+        self.temperature = parameter(positive, "temperature", temperature)
 
     def scores(self, key: Array, state: State) -> Array:
         mean = state.belief.mean
@@ -116,7 +114,7 @@ class IntervalEstimation(Policy):
     is_random: ClassVar[bool] = False
 
     def __init__(self, z: ArrayLike = 2.0) -> None:
-        self.z = _number(finite, "z", z)
+        self.z = parameter(finite, "z", z)
 
     def scores(self, key: Array, state: State) -> Array:
         belief = state.belief
@@ -133,7 +131,7 @@ class UCB1(Policy):
     is_random: ClassVar[bool] = False
 
     def __init__(self, scale: ArrayLike = 1.0) -> None:
-        self.scale = _number(not_negative, "scale", scale)
+        self.scale = parameter(not_negative, "scale", scale)
 
     def scores(self, key: Array, state: State) -> Array:
         measured = state.belief if isinstance(state.belief, Running) else state.measured
@@ -184,66 +182,6 @@ class FixedAllocation(Policy):
             raise ValueError(f"shares must have shape {counts.shape}, not {self.shares.shape}")
         shares = jnp.broadcast_to(self.shares, counts.shape)
         return shares / shares.sum() * (state.step + 1) - counts
-
-
-class Gittins(Policy):
-    """Measure the highest Gittins index. It needs `Independent` or `Beta` beliefs."""
-
-    discount: Array
-    is_random: ClassVar[bool] = False
-
-    def __init__(self, discount: ArrayLike = 0.9) -> None:
-        self.discount = _number(gittins.gittins_discount, "discount", discount)
-
-    def scores(self, key: Array, state: State) -> Array:
-        belief, noise = state.belief, state.noise_variance
-        if isinstance(belief, Beta):
-            return gittins.gittins_bernoulli(belief.a, belief.b, self.discount)
-        if not isinstance(belief, Independent) or noise is None:
-            raise ValueError("the Gittins policy needs an Independent or Beta prior")
-        return gittins.gittins_normal(belief.mean, belief.variance, noise, self.discount)
-
-    def prepare(self, problem: Problem) -> Policy:
-        """Work out every index that the problem can need, once for each distinct prior."""
-        prior, noise, budget = problem.prior, problem.noise_variance, problem.budget
-        if isinstance(prior, Beta):
-            pairs: Any = jnp.stack([prior.a, prior.b], -1)
-        elif isinstance(prior, Independent) and noise is not None:
-            pairs = jnp.stack([prior.variance, noise], -1)
-        else:
-            raise ValueError("the Gittins policy needs an Independent or Beta prior")
-        kinds = np.arange(prior.size)
-        if is_concrete(pairs):
-            pairs, kinds = np.unique(pairs, axis=0, return_inverse=True)
-        needed = len(pairs) * (budget * (budget + 1) // 2 if noise is None else budget)
-        if needed > _MOST_INDICES:
-            raise ValueError(
-                f"the Gittins policy would need {needed:,} indices, and the limit is "
-                f"{_MOST_INDICES:,}: lower the budget"
-            )
-        if noise is None:
-            counts, wins = np.tril_indices(budget)
-            a, b = (
-                pairs[:, i, None] + n.astype(pairs.dtype)
-                for i, n in enumerate((wins, counts - wins))
-            )
-            table = gittins.gittins_bernoulli(a, b, self.discount)
-        else:
-            table = gittins.gittins_normal_table(budget, self.discount, pairs[:, 0], pairs[:, 1])
-        return _GittinsTable(table, jnp.asarray(kinds.ravel()))
-
-
-class _GittinsTable(Policy):
-    table: Array
-    kinds: Array
-    is_random: ClassVar[bool] = False
-
-    def scores(self, key: Array, state: State) -> Array:
-        count = state.measured.count.astype(jnp.int32)
-        if not isinstance(state.belief, Beta):
-            return state.belief.mean + self.table[self.kinds, count]
-        wins = jnp.round(state.measured.mean * state.measured.count).astype(jnp.int32)
-        return self.table[self.kinds, count * (count + 1) // 2 + wins]
 
 
 def winners(policy: Policy, key: Array, state: State) -> Array:

@@ -1,10 +1,10 @@
-"""A table of alternatives with their priors, and a table of measurements of them."""
+"""A table of alternatives, with their priors."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxattn.learning import Belief, Beta, Correlated, Independent
@@ -15,6 +15,7 @@ from jaxattn.tables.priors import check_covariance, distinct_names, filled, one_
 from jaxattn.tables.table import UNNAMED, InputError, Table, fold, listing
 
 _SPREADS = ("sd", "variance", "noise_sd", "noise_variance")
+_SUMMARIES = ("total", "totals", "grand total", "sum", "average", "mean")
 _MOST_DIGITS = 15
 
 
@@ -49,12 +50,16 @@ class Alternatives:
 def _number(text: str) -> float | None:
     """Read a name as a number, unless it is a code too long for a float to tell from others."""
     try:
-        return float(text.replace(",", ".")) if len(text) <= _MOST_DIGITS else None
+        return (
+            float(unicodedata.normalize("NFKC", text).replace(",", "."))
+            if len(text) <= _MOST_DIGITS
+            else None
+        )
     except ValueError:
         return None
 
 
-def _match(texts: Sequence[str], names: Sequence[str]) -> np.ndarray:
+def match(texts: Sequence[str], names: Sequence[str]) -> np.ndarray:
     """Find each text among the names, or give -1. Spreadsheets respell 9.50, so 9.5 finds it."""
     by_text = {fold(name): i for i, name in enumerate(names)}
     by_number: dict[float | None, int] = {None: -1}
@@ -71,7 +76,7 @@ def _name_column(table: Table, columns: Columns, others: list[str]) -> str:
     first = others[0]
     # A first column with no heading holds the names of a square table, or else row numbers.
     if first.startswith(UNNAMED) and len(others) > 1 and not cells.is_text(table, first):
-        is_square = (_match(table.frame[first].astype(str).tolist(), others) >= 0).all()
+        is_square = (match(table.frame[first].astype(str).tolist(), others) >= 0).all()
         first = first if is_square else others[1]
     return next((c for c in others if fold(c) in ("alternative", "name")), first)
 
@@ -110,7 +115,7 @@ def _noise(table: Table, noise_sd: float | None) -> np.ndarray:
 
 def _covariance(table: Table, names: list[str], others: list[str]) -> np.ndarray | None:
     """Read the columns that are named after alternatives, if there are any."""
-    owners = _match(others, names)
+    owners = match(others, names)
     if (owners < 0).all():
         return None
     counts = np.bincount(owners[owners >= 0], minlength=len(names))
@@ -171,7 +176,8 @@ def _beta(table: Table, pair: tuple[str, str]) -> Beta:
     return Beta(a, b)
 
 
-def _chances(table: Table, column: str, *, whole: bool) -> np.ndarray:
+def chances(table: Table, column: str, *, whole: bool) -> np.ndarray:
+    """Return a column of numbers from 0 to 1 or, if `whole`, of just those two."""
     values = filled(table, column)
     if (bad := (values != 0) & (values != 1) if whole else (values < 0) | (values > 1)).any():
         raise InputError(
@@ -179,6 +185,17 @@ def _chances(table: Table, column: str, *, whole: bool) -> np.ndarray:
             f"{'0 or 1' if whole else 'from 0 to 1'}, but is {values[bad][0]:g}."
         )
     return values
+
+
+def _check_no_total(table: Table, names: list[str], column: str) -> None:
+    """Refuse a spreadsheet's closing sum, which would pass for the best alternative."""
+    *above, last = filled(table, str(one_of(table, column)))
+    is_summary = np.isclose(last, [np.sum(above), np.mean(above)], rtol=1e-2).any()
+    if is_summary and fold(names[-1]).strip(":") in _SUMMARIES:
+        raise InputError(
+            f"{table.place(np.arange(len(names)) == len(above))}: {names[-1]!r} sums up the rows "
+            "above it. Remove it or, if it is an alternative, rename it."
+        )
 
 
 def read(path: Path, columns: Columns, hints: Request) -> Alternatives:
@@ -195,6 +212,7 @@ def read(path: Path, columns: Columns, hints: Request) -> Alternatives:
     names = distinct_names(table, name_column, "alternative")
     if len(names) < 2:
         raise InputError(f"{path} has one alternative, so there is nothing to choose. Add more.")
+    _check_no_total(table, names, next(iter(numbers)))
     belief: Belief
     if columns.beta:
         belief, description, noise = _beta(table, columns.beta), "Beta beliefs", None
@@ -205,57 +223,9 @@ def read(path: Path, columns: Columns, hints: Request) -> Alternatives:
     truth = None
     if columns.truth:
         column = str(one_of(table, columns.truth))
-        truth = _chances(table, column, whole=False) if columns.beta else filled(table, column)
+        truth = chances(table, column, whole=False) if columns.beta else filled(table, column)
     name_column = "alternative" if name_column.startswith(UNNAMED) else name_column
     counts = np.zeros(len(names), int)
     return Alternatives(
         tuple(names), name_column, belief, noise, truth, counts, description, table.notes
     )
-
-
-def _which(table: Table, column: str, names: Sequence[str]) -> np.ndarray:
-    codes, texts = table.frame[column].astype("string").factorize()
-    if (codes < 0).any():
-        raise InputError(f"{table.place(codes < 0)}: column {column!r} is empty. Fill it in.")
-    which = _match(list(texts), names)[codes]
-    if (unknown := which < 0).any():
-        raise InputError(
-            f"{table.place(unknown)}: {texts[codes[unknown][0]]!r} is not one of the alternatives "
-            f"({listing(names)}). Mend it, or add it to their table."
-        )
-    return which
-
-
-def measured(prior: Alternatives, path: Path, columns: Columns, hints: Request) -> Alternatives:
-    """Update the alternatives with a table that has a row for each measurement."""
-    name, value, size = prior.name_column, columns.value, len(prior.names)
-    required = {value: "--value", name: "--name"}
-    try:
-        table = reading.read(path, replace(hints, required=required, wanted=tuple(required)))
-    except InputError as error:
-        # A log that has only been begun is no fault.
-        if str(error).endswith(("has a header but no rows.", "has no rows.")):
-            return prior
-        advice = 'Name its columns in order, as in --columns "choice,rt".'
-        raise InputError(str(error).replace(advice, "Add one.")) from None
-    which = _which(table, name, prior.names)
-    values = _chances(table, value, whole=True) if columns.beta else filled(table, value)
-
-    # Repeated measurements count just as their average would, with less noise.
-    counts, totals = np.bincount(which, minlength=size), np.bincount(which, values, size)
-    belief, noise, seen = prior.belief, prior.noise_variance, np.flatnonzero(counts)
-    if isinstance(belief, Beta):
-        belief = Beta(belief.a + totals, belief.b + (counts - totals))
-    elif noise is not None:
-        averages, lessened = totals / np.maximum(counts, 1), noise / np.maximum(counts, 1)
-        if isinstance(belief, Independent):
-            belief = belief.having_seen(*map(jnp.asarray, (counts > 0, averages, lessened)))
-        else:
-            belief = belief.update_all(seen, averages[seen], lessened)
-        misfit = np.abs(values - np.asarray(belief.mean)[which])
-        if (bad := (noise[which] == 0) & (misfit > 1e-6 * np.abs(values).max())).any():
-            raise InputError(
-                f"{table.place(bad)}: with no noise, these measurements contradict each other or "
-                "the prior. Give the noise a positive value."
-            )
-    return replace(prior, belief=belief, counts=counts, notes=prior.notes + table.notes)
