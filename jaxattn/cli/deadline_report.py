@@ -26,11 +26,10 @@ def _percent(chance: Any) -> str:
     """Show three digits, and never round a doubt away."""
     if 0 < chance < 1e-6 or 0 < 1 - chance < 1e-6:
         return "under 0.0001%" if chance < 0.5 else "over 99.9999%"
-    return (
-        f"{100 * chance:.3g}%"
-        if chance < 0.99
-        else f"{100 - float(f'{100 - 100 * chance:.2g}'):.7g}%"
-    )
+    if chance < 0.99:
+        return f"{100 * chance:.3g}%"
+    doubt = float(f"{100 - 100 * chance:.2g}")
+    return f"{100 - doubt:.8g}%"
 
 
 class Report:
@@ -98,6 +97,8 @@ class Report:
                 end = run.belief_to.iloc[-1]
                 phrases.append(phrase + (f" up to {_percent(end)}" if end < 1 else ""))
             yield f"  {named.states.names[state]}: {'; '.join(phrases)}."
+        if self._states_told().size < named.problem.states:
+            yield f"  policy.csv has all {named.problem.states:,} states."
 
     def _risk(self) -> Iterator[str]:
         lower, upper = on_host(self.policy.bounds(*self.start))
