@@ -15,7 +15,7 @@ import jaxattn
 from benchmarks.harness import Row, in_new_process, median_time, missing, once, verdict
 from jaxattn import ddm
 
-_REFERENCE = Path(__file__).parents[1] / "tests/reference/krajbich2010_log_likelihoods.csv"
+REFERENCE = Path(__file__).parents[1] / "tests/reference/krajbich2010_log_likelihoods.csv"
 _SUBJECT = 10
 _NEAR_OPTIMUM = np.array([0.3123, 0.3850, 0.1184])  # drift per rating point, g and h
 _COMMAND = [
@@ -25,7 +25,7 @@ _COMMAND = [
 ]
 
 
-def _krajbich() -> pd.DataFrame | None:
+def krajbich() -> pd.DataFrame | None:
     local = Path(os.environ.get("JAXATTN_DATA", ""), "krajbich2010_trials.csv")
     if local.is_file():
         return pd.read_csv(local)
@@ -90,7 +90,7 @@ def _command(study: pd.DataFrame, peer_seconds: float | None) -> Iterator[Row]:
             in_new_process(arguments, environment) for _ in range(2)
         )
         found = pd.read_csv(Path(folder, "fits.csv")).set_index(["subject", "boundary"])
-    reference = pd.read_csv(_REFERENCE, index_col="subject").stack()
+    reference = pd.read_csv(REFERENCE, index_col="subject").stack()
     error = np.abs(found["log_likelihood"].to_numpy() - reference[found.index].to_numpy()).max()
     target = verdict("under 1.5 GB", peak < 1.5e9)
     if peer_seconds:
@@ -156,7 +156,7 @@ def _scaling() -> Iterator[Row]:
 
 
 def rows(quick: bool) -> Iterator[Row]:
-    study = _krajbich()
+    study = krajbich()
     if study is None:
         yield Row("The Krajbich data", verdict="skipped: not downloaded, and not in JAXATTN_DATA")
     else:

@@ -161,8 +161,17 @@ def test_demo_says_it_is_simulated_and_recovers_the_truth(run, tmp_path):
     assert "Simulated" in (tmp_path / "jaxattn-demo-2/summary.txt").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/attention.md", "docs/ddm.md", "docs/fitting.md"]
+    "page",
+    [
+        "README.md",
+        "docs/attention.md",
+        "docs/ddm.md",
+        "docs/fitting.md",
+        "docs/simulation.md",
+        "docs/stopping.md",
+    ],
 )
 def test_examples_in_the_manual_run_without_warnings(page, tmp_path):
     text = (Path(__file__).parents[1] / page).read_text(encoding="utf-8")

@@ -23,13 +23,40 @@ def test_krajbich_log_likelihoods(data_folder):
         drift="0 + I(leftrating - rightrating)",
         non_decision=0,
         lapse=0,
+        boundary=["constant", "exponential", "hyperbolic", "optimal"],
     ).table
     assert (table.status == "converged").all()
     found = table.pivot(index="subject", columns="boundary", values="log_likelihood")
     expected = pd.read_csv(REFERENCE, index_col="subject")[found.columns]
-    assert found.shape == (39, 3)
+    assert found.shape == (39, 4)
     assert_allclose(found, expected, atol=0.01, rtol=0)
     assert (table.g == 0).sum() == 12
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("boundary", ["hyperbolic", "optimal"])
+def test_fits_by_paths_land_within_half_a_standard_error(data_folder, boundary):
+    options = {
+        "rt_unit": "ms",
+        "by": "subject",
+        "non_decision": 0,
+        "lapse": 0,
+        "boundary": boundary,
+    }
+    options |= {"drift": "0 + I(leftrating - rightrating)", "where": "subject in [10, 13, 14]"}
+    exact, simulated = (
+        jaxattn.fit(data_folder / "krajbich2010_trials.csv", method=method, **options)
+        for method in ("exact", "paths")
+    )
+    assert (simulated.table.status == "converged").all()
+    best, table = exact.table.log_likelihood, simulated.table
+    assert ((table.log_likelihood - best).abs() < 4 * table.log_likelihood_se).all()
+    reached = [
+        simulated.model(group=subject).log_prob(*exact.trials(subject)).sum()
+        for subject in table.subject
+    ]
+    # Half a standard error, in any direction, costs 1/8 of log-likelihood.
+    assert (best - np.array(reached) < 1 / 8).all()
 
 
 def test_loader_finds_the_local_files(data_folder):

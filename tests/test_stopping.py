@@ -124,7 +124,7 @@ def test_perturbing_the_boundary_lowers_the_simulated_payoff():
 
     def simulated(*change):
         model = ddm.DDM(values, Partial(changed, rule, jnp.array(change)), 2**0.5)
-        rt, choice, _ = ddm.simulate_paths(key, model)
+        rt = ddm.simulate_paths(key, model).rt
         # Given the stop, the chosen option's posterior lead is known, which removes most noise.
         return np.asarray(model.boundary(rt) / (1 + rt) / 2 - 0.05 * rt)
 

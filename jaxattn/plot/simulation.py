@@ -16,7 +16,7 @@ def figure(
     result = Figure(figsize=(11, 3.7), layout="constrained")
     result.suptitle("Simulated data")
     paths, times, choices = result.subplots(1, 3)
-    top = 1.1 * min(heights.max(), 2.5 * heights[heights.size // 4] or np.inf)
+    top = 1.1 * min(heights.max(), 2.5 * heights[heights.size // 2] or np.inf)
     for path, choice in examples:
         paths.plot(t, path, color=_COLOURS[choice], linewidth=0.7, alpha=0.8)
     paths.plot(t, heights, t, -heights, color="black")
