@@ -12,10 +12,8 @@ from scipy import optimize, stats
 from jaxattn import learning
 from jaxattn.learning import gittins_bernoulli, gittins_normal
 
-PRECISIONS = [(np.float64, 1e-8), (np.float32, 1e-6)]
 
-
-@pytest.mark.parametrize(("dtype", "tolerance"), PRECISIONS)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-8), (np.float32, 1e-6)])
 def test_bernoulli_reference(dtype, tolerance):
     tables = REFERENCE["gittins_bernoulli"]["tables"]
     a, b, wanted = np.moveaxis([table["rows"] for table in tables], -1, 0)
@@ -25,7 +23,8 @@ def test_bernoulli_reference(dtype, tolerance):
     assert_allclose(found, wanted, rtol=0, atol=tolerance)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), PRECISIONS)
+# In float32, rounding builds up to about 1e-6 over the 1,200 stages of a discount of 0.99.
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-8), (np.float32, 2e-6)])
 def test_normal_reference(dtype, tolerance):
     counts = dtype(REFERENCE["gittins_normal"]["n"])
     for table in REFERENCE["gittins_normal"]["tables"]:

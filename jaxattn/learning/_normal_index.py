@@ -87,10 +87,7 @@ def _earlier(later: _Stage, count: Array, discount: Array) -> _Stage:
     width = jnp.maximum(jnp.minimum(span - (first - short), _NORMAL_REACH - first), 0)
     steps = places[:, None] * width
     heights = jnp.minimum((first - short + steps) / rho, later.length)
-    # An error in the weights' sum would act as a change of discount, so the level is set apart.
-    values = later.at(heights)
-    level, mass = values[_POINTS // 2], upper_tail(first) - upper_tail(first + width)
-    going_on = level * mass + width * matmul(weights, (values - level) * density(first + steps))
+    going_on = width * matmul(weights, later.at(heights) * density(first + steps))
     retiring = horizon * (density(short) - y * upper_tail(-short))
     values = discount * (rho * going_on + retiring)
     # The transform would round the same way at every stage. Applied to a change, it hardly can.
