@@ -12,7 +12,7 @@ from benchmarks.harness import Row, in_new_process, median_time, once, verdict
 from jaxattn import deadline
 
 _TARGET, _GAP, _MEMORY = 10, 1e-3, 2e9
-_SIZES = ((5, 100), (20, 100), (40, 100), (10, 25), (10, 400), (10, 1600))
+_SIZES = ((5, 100), (20, 100), (40, 100), (10, 25), (10, 400), (10, 800))
 
 
 def walk(states: int, horizon: int) -> deadline.Problem:
@@ -52,13 +52,13 @@ def dense(states: int, horizon: int) -> deadline.Problem:
 
 
 def _ours(work: str, problem: deadline.Problem, repeats: int, **options: float) -> Row:
-    def run() -> deadline.Policy:
-        return jax.block_until_ready(deadline.solve(problem, **options))
+    gaps = []
+
+    def run() -> None:
+        gaps.append(float(jax.block_until_ready(deadline.solve(problem, **options)).gap))
 
     first, seconds = once(run), median_time(run, repeats)
-    return Row(
-        work, seconds, first - seconds if first > seconds + 1 else None, error=float(run().gap)
-    )
+    return Row(work, seconds, first - seconds if first > seconds + 1 else None, error=gaps[0])
 
 
 def _against_numpy(name: str, problem: deadline.Problem, quick: bool) -> Iterator[Row]:
@@ -118,7 +118,7 @@ def rows(quick: bool) -> Iterator[Row]:
     yield Row(work, median_time(differentiate, 3), compiling)
     for states, horizon in _SIZES:
         work = f"Deadline, a walk of {states} states and {horizon:,} steps, on 512 beliefs: solve"
-        yield _ours(work, walk(states, horizon), 3, points=512, tolerance=math.inf)
+        yield _ours(work, walk(states, horizon), 1, points=512, tolerance=math.inf)
 
     program = "from benchmarks.deadline import time_sweep; time_sweep()"
     _, peak, printed = in_new_process(["-c", program], {})

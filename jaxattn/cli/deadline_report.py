@@ -51,7 +51,7 @@ class Report:
         self.policy = deadline.solve(problem, tolerance=tolerance)
         if self.policy.status != deadline.Status.OK:
             raise ValueError(
-                f"the bounds stay {self.policy.gap:.1e} apart on the finest grid that fits; "
+                f"the bounds stay about {self.policy.gap:.0e} apart on the finest grid that fits; "
                 "raise --tolerance"
             )
         self.regions = pd.DataFrame(deadline.regions(self.policy)._asdict())

@@ -31,6 +31,8 @@ from jaxattn.deadline.status import Status
 
 TOLERANCE = 1e-3
 MOST_POINTS = 65_536
+# Between the grid's beliefs, the gap can be about twice as wide as at any of them.
+_MARGIN = 2
 _FEWEST_BY_DEFAULT, _MOST_BY_DEFAULT, _NODES_BY_DEFAULT = 512, 4096, 1 << 18
 
 
@@ -69,7 +71,7 @@ def _finer(problem: Problem, points: int, shortfall: float) -> int | None:
 
 @jax.jit
 def _status(gap: Array, tolerance: Array) -> Array:
-    converged = jnp.where(gap <= tolerance, Status.OK, Status.NOT_CONVERGED)
+    converged = jnp.where(_MARGIN * gap <= tolerance, Status.OK, Status.NOT_CONVERGED)
     return jnp.where(jnp.isnan(gap), Status.BAD_PROBLEM, converged).astype(jnp.int32)
 
 
@@ -92,7 +94,7 @@ def solve(
     Args:
         problem: The model and the costs.
         tolerance: How far apart the bounds may be at time 0, relative to the risk. The grid is
-            refined until they are that close, which `jit` and `vmap` do not allow.
+            refined until its own beliefs meet half of that, but not under `jit` or `vmap`.
         points: The number of beliefs in the first grid, rounded up to a multiple of 128. The
             default is 512, and up to 4,096 for small problems.
         interval: If given, each sample must come exactly this many steps after the last.
@@ -105,7 +107,7 @@ def solve(
         policy = _solve(problem, size, limit, jnp.int32(interval or 0))
         if not is_concrete(policy.status) or int(policy.status) != Status.NOT_CONVERGED:
             break
-        size = _finer(problem, size, float(policy.gap) / tolerance)
+        size = _finer(problem, size, _MARGIN * float(policy.gap) / tolerance)
     return policy
 
 

@@ -26,7 +26,7 @@ class Status(enum.IntEnum):
 
 _MESSAGES = {
     Status.OK: "ok",
-    Status.NOT_CONVERGED: "the bounds are further apart than the tolerance; raise points, "
+    Status.NOT_CONVERGED: "the bounds may be further apart than the tolerance; raise points, "
     "or the tolerance",
     Status.BAD_PROBLEM: "a kernel, the hazard or a cost is invalid; build the problem outside "
     "the trace to see which",
