@@ -138,6 +138,7 @@ def test_next_writes_exact_gradients_and_keeps_names_as_text(run):
     assert run("next --out here", CLEAN).exit_code == 2
 
 
+@pytest.mark.slow
 def test_a_run_of_measurements_may_pay_where_one_does_not(run):
     noisy = "name,mean,sd,noise_sd\nold,1,0,10\nnew,0,1,10\n"
     assert "But go on: measuring new 128 times" in run("next --cost 1e-5", noisy).stdout
@@ -157,7 +158,8 @@ def test_compare_against_known_chances_when_lower_is_better(run):
     assert len(pd.read_csv("results/curves.csv")) == 10
 
 
-@pytest.mark.parametrize("number", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [0, 1])
 def test_the_manual_shows_what_the_commands_print(number, tmp_path):
     shutil.copytree(DOCS, tmp_path / "docs")
     command = [

@@ -87,6 +87,7 @@ def test_long_envelopes_and_many_blocks(size):
         assert_allclose(found[np.array(some)], wanted, rtol=1e-11)
 
 
+@pytest.mark.slow
 def test_derivatives_against_differences_of_quadrature():
     random = np.random.default_rng(1)
     point = random.normal(size=4), random.normal(size=(4, 4)), random.uniform(0.5, 1, 4)
@@ -237,6 +238,7 @@ def test_thousands_of_sharp_measurements_leave_a_covariance(dtype, tolerance):
     assert spectrum[0] > -20 * np.finfo(dtype).eps * spectrum[-1]
 
 
+@pytest.mark.slow
 def test_a_singular_float32_covariance_may_meet_float64_arguments():
     root = np.random.default_rng(4).normal(size=(6, 2))
     mean, noise, matrix = np.arange(6) / 9, np.ones(6), root @ root.T
@@ -274,6 +276,7 @@ def test_a_changed_covariance_is_not_updated_through_its_old_root():
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.slow
 def test_beta_draws_have_the_right_distribution(dtype):
     a, b = dtype([0.3, 1, 40, 3000]), dtype([0.8, 1, 2.5, 7000])
     draws = Beta(a, b).sample(jax.random.key(0), (50_000,))

@@ -100,6 +100,7 @@ def test_one_knowledge_gradient_step_gains_the_knowledge_gradient():
     assert found.counts.value[gains.argmax()] == 1
 
 
+@pytest.mark.slow
 def test_policies_meet_the_same_noise_in_whatever_order_they_measure():
     class Backwards(learning.Policy):
         def scores(self, key, state):
@@ -164,6 +165,7 @@ def test_a_random_policy_in_the_exact_solver_and_the_simulator():
     assert_allclose(found.entropy.value[0], stats.beta(A, B).entropy().sum())
 
 
+@pytest.mark.slow
 def test_gittins_is_optimal_when_the_horizon_hardly_matters():
     problem = Problem(Beta([1, 11], [1, 10]), 40, online=True, discount=0.6)
     assert abs(learning.shortfall(KEY, problem, learning.Gittins(0.6)).value) < 1e-9
@@ -235,6 +237,7 @@ def test_trips_begin_at_the_cost_of_one_and_learn_from_what_is_revealed():
     assert_near(errors[2], 1 / 9)
 
 
+@pytest.mark.slow
 def test_optimism_finds_a_road_that_greed_never_tries():
     network, prior = learning.Network([(0, 1), (0, 1)], 0, 1), Independent([1, 1.1], [0, 1])
     greed, hope = (
