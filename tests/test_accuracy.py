@@ -23,15 +23,15 @@ TIMES = np.linspace(0.05, 3, 60)
 )
 def test_accuracy_follows_the_boundary(boundary, for_one_drift, on_average):
     assert ddm.given_time(ddm.DDM(-0.7, boundary), TIMES).trend == for_one_drift
-    assert ddm.given_time(ddm.DDM(0.0, boundary), TIMES, drift_sd=1).trend == on_average
+    assert ddm.given_time(ddm.DDM(0.0, boundary, drift_sd=1), TIMES).trend == on_average
 
 
 @pytest.mark.parametrize("prior_sd", [0.3, 1.0, 5.0])
 def test_optimal_stopping_has_decreasing_accuracy_and_hard_trials_come_late(prior_sd):
     rule = stopping.UncertainDifference(0.05, prior_sd, 1.0)
-    given = ddm.given_time(ddm.DDM(0.0, rule, 2**0.5), TIMES, 2**0.5 * prior_sd)
+    given = ddm.given_time(ddm.DDM(0.0, rule, 2**0.5, drift_sd=2**0.5 * prior_sd), TIMES)
     assert given.trend == "falling"
-    assert (np.diff(given.difficulty_cdf(np.linspace(0.1, 2, 9)[:, None] * prior_sd)) > 0).all()
+    assert (np.diff(given.difficulty_cdf(np.linspace(0.1, 1, 9)[:, None])) > 0).all()
 
 
 @pytest.mark.parametrize(("drift", "start"), [(0.0, 0.0), (0.6, -0.3)])
@@ -43,7 +43,7 @@ def test_against_quadrature_over_the_drift(drift, start):
     )
     joint = density * np.exp(-((drifts - drift) ** 2) / (2 * 0.9**2))
     joint /= joint.sum((0, 2))[:, None]
-    given = ddm.given_time(ddm.DDM(drift, boundary, 0.8, start), t, 0.9)
+    given = ddm.given_time(ddm.DDM(drift, boundary, 0.8, start, drift_sd=0.9), t)
     assert_allclose(given.accuracy, joint[1] @ (drifts > 0) + joint[0] @ (drifts < 0), rtol=1e-6)
     assert_allclose(given.difficulty_cdf(0.5), joint.sum(0) @ (abs(drifts) < 0.5), rtol=1e-5)
     assert_allclose(given.mean_drift_size, joint.sum(0) @ abs(drifts), rtol=1e-6)

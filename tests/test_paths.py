@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from jax.extend.random import threefry_2x32
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import integrate, stats
 
 from jaxattn import ddm, stopping
 from jaxattn._numerics import draws
@@ -49,9 +49,10 @@ def test_the_cipher_is_threefry():
 def test_a_million_paths_match_the_exact_values(drift, boundary, settings):
     model = ddm.DDM(drift, boundary(), **settings)
     paths = ddm.simulate_paths(KEY, model, 1_000_000)
-    check_means(paths, model.mean(), model.choice_probability())
-    times = np.quantile(paths.rt, shares := np.linspace(0.001, 0.999, 50))
-    assert_allclose(model.cdf(times), shares, atol=2e-3)
+    times = np.linspace(0, 1.5 * paths.rt.max(), 8001)
+    lower, upper = np.asarray(model.cdf(times, np.array([[0], [1]])))
+    check_means(paths, integrate.simpson(1 - lower - upper, x=times), upper[-1])
+    assert_allclose(np.searchsorted(np.sort(paths.rt), times) / 1e6, lower + upper, atol=2e-3)
 
 
 def test_float32_and_a_value_for_each_trial():
@@ -138,7 +139,8 @@ def test_random_state_batches_and_memory():
 
 
 @pytest.mark.usefixtures("_quick_compiling")
-@pytest.mark.parametrize("x64", [True, pytest.param(False, marks=slow)])
+@slow
+@pytest.mark.parametrize("x64", [True, False])
 def test_simulated_likelihood_and_its_gradient(x64):
     rt, choice = np.array([0.6, 0.9, 1.5, 3.0, 7.0, 0.1, np.nan]), np.array([1, 0, 1, 0, 1, 1, 0])
     model = ddm.DDM(0.4, ddm.Hyperbolic(0.4, 0.2), 1.1, 0.3, 0.2, 1e-3)

@@ -16,7 +16,6 @@ from jaxattn import ddm, stopping
 from jaxattn.stopping import _canonical, collocation
 from jaxattn.stopping.uncertain import PEAK_U
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
 REFERENCE = json.loads((Path(__file__).parent / "reference/optimal_boundary.json").read_text())
 RANDOM = np.exp(np.random.default_rng(0).uniform(-3, 1.5, (3, 40, 1)))
 
@@ -80,6 +79,7 @@ def test_theorems_on_the_shape():
     assert abs(wide.with_slope(wide.peak_time)[1]) < 1e-7
 
 
+@pytest.mark.usefixtures("_quick_compiling")
 def test_gradients_match_differences():
     def quantities(x):
         rule = stopping.UncertainDifference(*x)
@@ -99,6 +99,7 @@ def payoff(boundary, rule, lead):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("_quick_compiling")
 def test_value_and_regret_are_those_of_the_diffusion():
     rule, lead = stopping.UncertainDifference(0.1, 0.9, 1.2), 0.25
     assert_allclose(rule.value(lead), payoff(rule, rule, lead), rtol=1e-5)
@@ -118,6 +119,7 @@ def changed(rule, change, t):
     return rule(t) * change[0] * (1 + t) ** change[1]
 
 
+@pytest.mark.slow
 def test_perturbing_the_boundary_lowers_the_simulated_payoff():
     rule, key = stopping.UncertainDifference(0.05, 1.0, 1.0), jax.random.key(0)
     values = 2**0.5 * np.random.default_rng(0).normal(size=200_000)
@@ -177,10 +179,10 @@ def test_costs_and_a_deadline_against_a_lattice(levels):
         )
 
     t = np.array([0.02, 0.3, 0.7, 1.1, 1.5])
-    boundary, x, value = lattice.solve(total, lambda r: 2 / (2 - r) - 1, 4 / 3, t, spacing=0.008)
+    boundary, x, value = lattice.solve(total, lambda r: 2 / (2 - r) - 1, 4 / 3, t, spacing=0.004)
     solution, free = general(levels, deadline=2.0), stepped_cost(levels, t) == 0
     assert_allclose(solution.belief(t), np.where(free, np.inf, boundary), rtol=2e-3)
-    assert_allclose(solution.value(x[:200:20]), value[:200:20], atol=3e-5)
+    assert_allclose(solution.value(x[:400:40]), value[:400:40], atol=3e-5)
     assert not np.isnan(solution.belief(np.linspace(0, 3, 3001))).any()
     assert solution.belief(2.0) == 0
     assert solution.value(0.4, 2.5) == 0.2
@@ -199,6 +201,7 @@ def test_a_change_of_clock_changes_nothing():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("_quick_compiling")
 def test_gradients_of_the_general_solver():
     def quantities(x, deadline):
         solution = stopping.solve(x[0], lambda t: variance(x[1], x[2], t), deadline)

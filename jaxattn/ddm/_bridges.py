@@ -18,6 +18,7 @@ from jax import Array, lax
 from jaxattn._numerics import draws
 from jaxattn.ddm import _straight
 from jaxattn.ddm._process import Process
+from jaxattn.ddm._spreads import Tilt
 
 _QUARTER = np.pi / 2
 # Past this variance of a step's angle, the proposal no longer covers the interval.
@@ -117,7 +118,7 @@ def log_weights(
     exponent += _straight.log_density(dt, target, (target - height) / dt, height, x)
     if process.is_steady:
         drift = process.velocity(t, process.origin)
-        exponent += drift * (side * target - process.origin - drift * t / 2)
+        exponent += Tilt(drift).log_factor(t, side * target - process.origin)
     else:
         exponent += _tilt(process, side, t - dt / 2, dt, x, jnp.full_like(x, target))
     excess = lax.stop_gradient((variance - drawn).sum())

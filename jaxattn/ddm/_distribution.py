@@ -16,6 +16,7 @@ from jaxattn._numerics.arrays import frozen
 from jaxattn._numerics.meshing import adapt
 from jaxattn.ddm._mesh import EARLIEST, LATEST
 from jaxattn.ddm._passage import Passage
+from jaxattn.ddm._spreads import Tilt
 
 _GAUSS_NODES, _GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(4)
 _GAUSS_TO_POWERS = np.linalg.inv(np.vander((_GAUSS_NODES + 1) / 2, increasing=True))
@@ -24,7 +25,7 @@ _DEPTH = 80.0
 _SPANNING_DRIFTS = 7
 
 
-def _both_sides(passage: Passage, x: Array, drift: Array) -> tuple[Array, Array]:
+def _both_sides(passage: Passage, x: Array, drift: Tilt) -> tuple[Array, Array]:
     """Return the log density per unit of log time, and its error, for choices 0 and 1."""
     sides = np.array([-1, 1], x.dtype).reshape(2, *[1] * x.ndim)
     value, error = passage.log_density(jnp.exp(x), jnp.asarray(sides), drift)
@@ -37,16 +38,19 @@ def _gauss(left: Array, right: Array) -> tuple[Array, Array]:
     return left[..., None] + half * nodes, half * weights
 
 
-def shared_edges(passage: Passage, drifts: Array, resolution: int) -> Array:
+def shared_edges(passage: Passage, drifts: Tilt, resolution: int) -> Array:
     """Return panel edges in log time that suit all of `drifts`."""
-    passage, speeds = frozen((passage, jnp.abs(drifts).ravel()))
+    passage, speeds, sd = frozen((passage, jnp.abs(drifts.mean).ravel(), drifts.sd))
     count = _PANELS * resolution
     if speeds.size > 1:
         speeds = jnp.nan_to_num(speeds, posinf=0)
         spacing = np.linspace(0, 1, _SPANNING_DRIFTS, dtype=speeds.dtype) ** 2
         speeds, count = speeds.min() + jnp.ptp(speeds) * spacing, count * 3 // 2
     # The drift's sign scales a side by exp(2*drift*b), which reshapes it if b moves.
-    signed = jnp.concatenate([speeds, -speeds])
+    signed = Tilt(jnp.concatenate([speeds, -speeds]))
+    if sd is not None:
+        extremes = jnp.stack([jnp.nanmin(sd), jnp.nanmax(sd)])
+        signed = Tilt(jnp.tile(signed.mean, 2), jnp.repeat(extremes, signed.mean.size))
 
     def look(x: Array) -> tuple[Array, None]:
         log_mass = jax.vmap(lambda drift: _both_sides(passage, x, drift)[0])(signed)
@@ -67,7 +71,7 @@ class DecisionTimes(eqx.Module):
     """
 
     passage: Passage
-    drift: Array
+    drift: Tilt
     edges: Array
     times: Array
     masses: Array
@@ -76,7 +80,7 @@ class DecisionTimes(eqx.Module):
     undecided: Array
     error: Array
 
-    def __init__(self, passage: Passage, edges: Array, drift: Array) -> None:
+    def __init__(self, passage: Passage, edges: Array, drift: Tilt) -> None:
         self.passage, self.drift, self.edges = passage, drift, edges
         x, weights = _gauss(edges[:-1], edges[1:])
         log_mass, log_error = _both_sides(passage, x, drift)
@@ -95,7 +99,8 @@ class DecisionTimes(eqx.Module):
         passage, drift = frozen((self.passage, self.drift))
         end = jnp.exp(self.edges[-1])
         height, spread = passage.boundary(end), jnp.sqrt(end)
-        return (height > spread / 3) & (height > jnp.abs(drift) * end - 6 * spread)
+        speed = jnp.abs(drift.mean) - (0 if drift.sd is None else 6 * drift.sd)
+        return (height > spread / 3) & (height > speed * end - 6 * spread)
 
     @property
     def choice_mass(self) -> Array:

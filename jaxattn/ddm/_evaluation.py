@@ -29,6 +29,7 @@ from jaxattn.ddm import _curved, _responses
 from jaxattn.ddm._distribution import DecisionTimes, shared_edges
 from jaxattn.ddm._passage import Passage
 from jaxattn.ddm._responses import Overlay
+from jaxattn.ddm._spreads import Tilt
 from jaxattn.ddm._user_boundary import UserBoundary
 
 if TYPE_CHECKING:
@@ -48,6 +49,11 @@ class _Geometry(NamedTuple):
     boundary: BoundaryFunction
     start: Array
     noise: Array
+    start_range: Array | None
+
+    @classmethod
+    def of(cls, model: "DDM") -> "_Geometry":
+        return cls(model.boundary, model.start, model.noise, model.start_range)
 
     def batched(self) -> Tree:
         """Return the parts that may be arrays. A user's boundary has arrays for its own ends."""
@@ -55,13 +61,15 @@ class _Geometry(NamedTuple):
             self.boundary if isinstance(self.boundary, Boundary) else None,
             self.start,
             self.noise,
+            self.start_range,
         )
 
-    def at_unit_noise(self, batched: Tree) -> tuple[Boundary, Array]:
-        """Return the boundary and start for some elements of `batched`."""
-        boundary, start, noise = batched
+    def passage(self, batched: Tree, solution: _curved.Solution | None, resolution: int) -> Passage:
+        """Return the problem at unit noise, for some elements of `batched`."""
+        boundary, start, noise, width = batched
         boundary = UserBoundary(self.boundary) if boundary is None else boundary
-        return boundary.scaled(1 / noise), start / noise
+        width = None if width is None else width / noise
+        return Passage(boundary.scaled(1 / noise), start / noise, width, solution, resolution)
 
 
 class _Solved(NamedTuple):
@@ -74,11 +82,18 @@ class _Solved(NamedTuple):
 
     @property
     def geometry(self) -> _Geometry:
-        return _Geometry(self.model.boundary, self.model.start, self.model.noise)
+        return _Geometry.of(self.model)
 
     @property
     def overlay(self) -> Overlay:
-        return Overlay(self.model.non_decision, self.model.lapse, self.model.lapse_max)
+        model = self.model
+        return Overlay(model.non_decision, model.lapse, model.lapse_max, model.non_decision_range)
+
+    @property
+    def tilt(self) -> Tilt:
+        return jax.tree.map(
+            lambda leaf: leaf / self.model.noise, Tilt(self.model.drift, self.model.drift_sd)
+        )
 
     def for_each(self, function: Callable[[Passage, Tree], Tree], rest: Tree) -> Tree:
         """Apply `function` to each solution and the elements of `rest` that go with it."""
@@ -88,7 +103,7 @@ class _Solved(NamedTuple):
         def one(scalars: Tree, rest: Tree) -> Tree:
             element, index = scalars
             solution = jax.tree.map(lambda leaf: leaf[index if shape else 0], self.solutions)
-            return function(Passage(*self.geometry.at_unit_noise(element), solution), rest)
+            return function(self.geometry.passage(element, solution, self.resolution), rest)
 
         indices = jnp.arange(np.prod(shape, dtype=int)).reshape(shape)
         return map_scalars(one, (batched, indices), rest, _SOLVES_AT_ONCE)
@@ -110,7 +125,8 @@ def log_density(solved: _Solved, rt: Array, choice: Array) -> Outcome:
     model, geometry = solved.model, solved.geometry
     # A missing trial is replaced outright, or its NaN would reach the gradient through a mask.
     missing = _responses.is_missing(rt, choice) | ~jnp.isfinite(model.drift)
-    rt, drift = jnp.where(missing, -1, rt), jnp.where(missing, 0, model.drift) / model.noise
+    rt, mean = jnp.where(missing, -1, rt), jnp.where(missing, 0, model.drift) / model.noise
+    drift = Tilt(mean, solved.tilt.sd)
     trials = (
         drift,
         solved.overlay,
@@ -123,7 +139,9 @@ def log_density(solved: _Solved, rt: Array, choice: Array) -> Outcome:
         return _responses.log_density(passage, drift, overlay, rt, choice, solved.lapses)
 
     if solved.solutions is None:
-        value, error = evaluate(Passage(*geometry.at_unit_noise(geometry.batched()), None), trials)
+        value, error = evaluate(
+            geometry.passage(geometry.batched(), None, solved.resolution), trials
+        )
     else:
         value, error = solved.for_each(evaluate, trials)
     strain = error / _tolerance(rt.dtype, jnp.abs(jnp.nan_to_num(value)))
@@ -134,7 +152,7 @@ def integrated(
     solved: _Solved, function: Callable[..., Tree], settings: tuple[int, ...], *arrays: Array
 ) -> Outcome:
     """Query `function(decision_times, overlay, *arrays, *settings)`."""
-    drift, rest = solved.model.drift / solved.model.noise, (solved.overlay, *arrays)
+    drift, rest = solved.tilt, (solved.overlay, *arrays)
     shape = common_shape((solved.geometry.batched(), drift, rest))
 
     def aligned(tree: Tree) -> tuple[int, ...]:
@@ -146,12 +164,13 @@ def integrated(
     def for_solve(passage: Passage, flat: Tree) -> Outcome:
         # Restore the axes that flattening merged, so that each drift is integrated only once.
         drifts, rest = jax.tree.map(lambda leaf: leaf.reshape(shape_per_solve), flat)
-        drifts = drifts[tuple(slice(0, size) for size in aligned(drift))]
+        own = tuple(slice(0, size) for size in aligned(drift))
+        drifts = jax.tree.map(lambda leaf: leaf[own], drifts)
         edges = shared_edges(passage, drifts, solved.resolution)
 
-        def for_drift(drift: Array, rest: Tree) -> Outcome:
+        def for_drift(drift: Tilt, rest: Tree) -> Outcome:
             times = DecisionTimes(passage, edges, drift)
-            strain = jnp.full(common_shape(rest), times.error / _tolerance(drift.dtype, 0.0))
+            strain = jnp.full(common_shape(rest), times.error / _tolerance(drift.mean.dtype, 0.0))
             return Outcome(function(times, *rest, *settings), strain)
 
         return jax.tree.map(jnp.ravel, map_scalars(for_drift, drifts, rest, _DRIFTS_AT_ONCE))
@@ -169,8 +188,11 @@ def _solve(
     cost = resolution**2 * (1 if isinstance(geometry.boundary, Boundary) else 8)
 
     def solve(element: Tree) -> _curved.Solution:
-        boundary, start = geometry.at_unit_noise(element)
-        return _curved.solve(boundary, start, symmetric, resolution)
+        passage = geometry.passage(element, None, resolution)
+        if passage.start_range is None:
+            return _curved.solve(passage.boundary, passage.start, symmetric, resolution)
+        from_one = jax.checkpoint(lambda z: _curved.solve(passage.boundary, z, False, resolution))
+        return jax.lax.map(from_one, passage.starts())
 
     return chunked_map(solve, (flat,), max(_SOLVES_AT_ONCE // cost, 1))
 
@@ -184,7 +206,9 @@ def _answer(
     model = solved.model
     failed = ~(strain <= _REJECT_STRAIN) | ~all_hold(model.requirements())
     # A failed result may not depend on a parameter at all, and its gradient would read as 0.
-    parameters = jax.tree.leaves((model.drift, solved.geometry.batched(), solved.overlay))
+    parameters = jax.tree.leaves(
+        (model.drift, model.drift_sd, solved.geometry.batched(), solved.overlay)
+    )
     link = sum(
         jnp.where(jnp.isfinite(leaf), leaf, 0) * jnp.where(failed, jnp.nan, 0)
         for leaf in parameters
@@ -211,7 +235,7 @@ def run(query: Callable[..., Outcome], model: "DDM", *arguments: Any) -> Any:
     if isinstance(model.boundary, PlainFunction):
         model = eqx.tree_at(lambda m: m.boundary, model, refreshed(model.boundary))
     dtype, resolution = common_dtype((model, arguments)), model.resolution
-    geometry = _Geometry(model.boundary, model.start, model.noise)
+    geometry = _Geometry.of(model)
     exact = isinstance(model.boundary, Boundary) and model.boundary.is_straight
     while True:
         solutions = None if exact else _solve(geometry, dtype, is_zero(model.start), resolution)

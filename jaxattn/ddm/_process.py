@@ -26,10 +26,11 @@ class Process(NamedTuple):
     boundary: Any
     noise: Any
     start: Any
+    offset: Any  # what a spread adds to the drift, or None
 
     @classmethod
     def of(cls, model: DDM) -> "Process":
-        return cls(model.drift, model.boundary, model.noise, model.start)
+        return cls(model.drift, model.boundary, model.noise, model.start, None)
 
     def by_trial(self) -> Tree:
         """Return the parts whose arrays broadcast against the trials, and None for the others."""
@@ -59,6 +60,10 @@ class Process(NamedTuple):
         return jnp.clip(own(t) / self.noise, 0, _OUT_OF_REACH)
 
     def velocity(self, t: Array, x: Array) -> Array:
+        own = self._own_velocity(t, x)
+        return own if self.offset is None else own + self.offset / self.noise
+
+    def _own_velocity(self, t: Array, x: Array) -> Array:
         if self.is_steady:
             return self.drift / self.noise
         t, x = jnp.broadcast_arrays(t, x * self.noise)

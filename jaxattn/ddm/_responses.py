@@ -13,9 +13,11 @@ from jax import Array, lax
 from jaxattn._numerics import draws
 from jaxattn._numerics.arrays import chunked_map, frozen
 from jaxattn._numerics.estimate import Estimate
+from jaxattn.ddm import _spreads
 from jaxattn.ddm._distribution import DecisionTimes
 from jaxattn.ddm._mesh import EARLIEST, LATEST
 from jaxattn.ddm._passage import Passage
+from jaxattn.ddm._spreads import Tilt
 
 EITHER = 2
 UNDECIDED = -1
@@ -28,6 +30,7 @@ class Overlay(NamedTuple):
     non_decision: Array
     lapse: Array
     lapse_max: Array
+    non_decision_range: Array | None
 
 
 def is_missing(rt: Array, choice: Array) -> Array:
@@ -35,12 +38,27 @@ def is_missing(rt: Array, choice: Array) -> Array:
     return jnp.isnan(rt) | (choice < 0) & (rt > 0) & (rt < jnp.inf)
 
 
+def _delays(passage: Passage, drift: Tilt, overlay: Overlay, rt: Array) -> tuple[Array, ...]:
+    """Return `_spreads.delay_nodes` for the decision times that could give these responses."""
+    assert overlay.non_decision_range is not None
+    t, width = rt - overlay.non_decision, overlay.non_decision_range
+    rate = frozen(passage).edge_rate(*frozen((t + width / 2, drift)))
+    t = jnp.broadcast_to(t, jnp.broadcast_shapes(t.shape, rate.shape, overlay.lapse.shape))
+    return _spreads.delay_nodes(t, width, rate, _spreads.DELAY_NODES * passage.resolution)
+
+
 def log_density(
-    passage: Passage, drift: Array, overlay: Overlay, rt: Array, choice: Array, lapses: bool
+    passage: Passage, drift: Tilt, overlay: Overlay, rt: Array, choice: Array, lapses: bool
 ) -> Estimate:
     """Return the log density of responses. `lapses=False` promises a lapse rate of 0."""
     side = jnp.where(choice == 1, 1, -1).astype(rt.dtype)
-    decisions = passage.log_density(rt - overlay.non_decision, side, drift)
+    if overlay.non_decision_range is None:
+        decisions = passage.log_density(rt - overlay.non_decision, side, drift)
+    else:
+        rt = jnp.broadcast_arrays(jnp.where(rt < jnp.inf, rt, -1), side)[0]
+        t, factors, covered = _delays(passage, drift, overlay, rt)
+        values, errors = passage.log_density(t, side, drift)
+        decisions = _spreads.average(Estimate(values + jnp.log(factors * covered), errors))
     return with_lapses(decisions, overlay, rt) if lapses else decisions
 
 
@@ -78,7 +96,13 @@ def _around(
     times: DecisionTimes, overlay: Overlay, rt: Array, choice: Array
 ) -> tuple[Array, Array]:
     """Return the probabilities of a response up to rt, and of one after it."""
-    before, after = times.around(rt - overlay.non_decision)
+    if overlay.non_decision_range is None:
+        before, after = times.around(rt - overlay.non_decision)
+    else:
+        t, factors, covered = _delays(times.passage, times.drift, overlay, jnp.clip(rt, -1, 1e12))
+        weights = _spreads.rule(len(t))[1].astype(t.dtype)[:, None] * factors * covered
+        before, after = ((weights * part).sum(1) for part in times.around(t))
+        after += (1 - covered) * times.choice_mass[:, None]
     early_lapses = jnp.clip(rt, 0, overlay.lapse_max) / overlay.lapse_max
     return _mix(before, early_lapses, overlay, choice), _mix(
         after, 1 - early_lapses, overlay, choice
@@ -106,7 +130,20 @@ def moment(
     times: DecisionTimes, overlay: Overlay, choice: Array, order: int, central: bool
 ) -> Array:
     def about(centre: Array, order: int) -> Array:
-        decided = times.integral(lambda t: (t + overlay.non_decision - centre) ** order)
+        width = overlay.non_decision_range
+        nodes, weights = _spreads.rule(1 if width is None else order // 2 + 1)
+        shifts = [
+            overlay.non_decision - centre + x * (0 if width is None else width)
+            for x in nodes.tolist()
+        ]
+        decided = times.integral(
+            lambda t: jnp.stack(
+                [
+                    w * (t + shift) ** order
+                    for w, shift in zip(weights.tolist(), shifts, strict=True)
+                ]
+            ).sum(0)
+        )
         ends = (overlay.lapse_max - centre) ** (order + 1) - (-centre) ** (order + 1)
         stray = ends / ((order + 1) * overlay.lapse_max)
         return _mix(decided, stray, overlay, choice) / choice_probability(times, overlay, choice)
@@ -150,7 +187,8 @@ def quantile(times: DecisionTimes, overlay: Overlay, p: Array, choice: Array) ->
     ends = jnp.exp(jnp.full_like(p, EARLIEST)), jnp.exp(jnp.full_like(p, LATEST))
     rt = lax.fori_loop(0, jnp.finfo(p.dtype).nmant + 6, halve, ends)[1]
     rt = jnp.where((rt < ends[1]) & (p < 1), rt, jnp.inf)
-    earliest = jnp.where(overlay.lapse > 0, 0, overlay.non_decision)
+    width = 0 if overlay.non_decision_range is None else overlay.non_decision_range
+    earliest = jnp.where(overlay.lapse > 0, 0, overlay.non_decision - width / 2)
     return jnp.where(p > 0, _as_root(lambda rt: excess(rt, times, overlay, p), rt), earliest)
 
 
@@ -162,7 +200,9 @@ def sample(
     The time comes first and the choice given the time, so that the time is smooth in the
     parameters and its gradient is unbiased.
     """
-    fixed, (non_decision, lapse, lapse_max) = frozen((times, overlay))
+    fixed, (non_decision, lapse, lapse_max, width) = frozen((times, overlay))
+    if width is not None:
+        non_decision += width * (draws.uniforms(seed, trial, 2, width.dtype)[0] - 0.5)
     inverse, dtype = fixed.inverse(), lapse.dtype
 
     def decide(when: Array) -> tuple[Array, Array]:

@@ -17,8 +17,6 @@ from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import as_parameter, cast, common_dtype
 from jaxattn._numerics.checks import (
-    Requirement,
-    all_hold,
     enforce,
     is_zero,
     on_host,
@@ -26,6 +24,7 @@ from jaxattn._numerics.checks import (
     spoil,
 )
 from jaxattn.ddm._process import Process, is_valid
+from jaxattn.ddm._spreads import Tilt
 from jaxattn.ddm.model import DDM
 
 
@@ -87,33 +86,25 @@ class GivenTime(eqx.Module):
         return (self.chances * (hump + self.means * (2 * self._positive(self.means) - 1))).sum(0)
 
 
-def given_time(model: DDM, t: ArrayLike, drift_sd: ArrayLike = 0.0) -> GivenTime:
-    """Describe the decisions made at each decision time t.
-
-    With `drift_sd`, the drift is normal over trials, around the model's.
-    """
-    if callable(model.drift):
-        raise ValueError("given_time needs a drift that is constant within a trial")
-    t, drift_sd = as_parameter(t), as_parameter(drift_sd)
-    shape = model.shape(t=t, drift_sd=drift_sd)
-
-    def requirements(t: Array, sd: Array) -> list[Requirement]:
-        allowed = (sd >= 0) & (sd < np.inf)
-        return [positive("t", t), Requirement("drift_sd", sd, allowed, "finite and not negative")]
-
-    enforce(requirements(*on_host((t, drift_sd))))
-    sides = np.array([-1, 1]).reshape(2, *[1] * len(shape))
+def given_time(model: DDM, t: ArrayLike) -> GivenTime:
+    """Describe the decisions made at each decision time t, averaging over any `drift_sd`."""
+    if callable(model.drift) or model.start_range is not None:
+        raise ValueError("given_time needs one start, and a drift that is constant within a trial")
+    t = as_parameter(t)
+    enforce([positive("t", on_host(t))])
+    sides = np.array([-1, 1]).reshape(2, *[1] * len(shape := model.shape(t=t)))
     driftless: Array | float = 0.0
     if not is_zero(model.start):
         fair = DDM(0.0, model.boundary, model.noise, model.start, resolution=model.resolution)
         driftless = fair.log_prob(t, sides > 0)
 
-    model, t, drift_sd = cast((model, t, drift_sd), common_dtype((model, t, drift_sd)))
-    process, variance = Process.of(model), (drift_sd / model.noise) ** 2
-    height, drift = process.height(t), model.drift / model.noise
-    travelled, shrink = sides.astype(t.dtype) * height - process.origin, 1 / (1 + variance * t)
-    evidence = driftless + shrink * travelled * (drift + variance * travelled / 2)
-    failed = ~is_valid(model) | ~(height > 0) | ~all_hold(requirements(t, drift_sd))
-    chances = spoil(jax.nn.softmax(jnp.broadcast_to(evidence, (2, *shape)), axis=0), failed)
-    means = jnp.broadcast_to(model.noise * shrink * (drift + variance * travelled), chances.shape)
-    return GivenTime(chances, means, drift_sd * jnp.sqrt(shrink))
+    model, t = cast((model, t), common_dtype((model, t)))
+    process, sd = Process.of(model), 0 * t if model.drift_sd is None else model.drift_sd
+    height, drift, spread = process.height(t), model.drift / model.noise, sd / model.noise
+    travelled, shrink = sides.astype(t.dtype) * height - process.origin, 1 / (1 + spread**2 * t)
+    evidence = jnp.broadcast_to(
+        driftless + Tilt(drift, spread).log_factor(t, travelled), (2, *shape)
+    )
+    chances = spoil(jax.nn.softmax(evidence, axis=0), ~(is_valid(model) & (height > 0) & (t > 0)))
+    means = jnp.broadcast_to(model.noise * shrink * (drift + spread**2 * travelled), chances.shape)
+    return GivenTime(chances, means, sd * jnp.sqrt(shrink))

@@ -5,7 +5,7 @@ or -b(t), which is choice 0. The response follows after a non-decision time.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -22,6 +22,7 @@ from jaxattn._numerics.checks import (
     enforce,
     finite,
     is_concrete,
+    is_zero,
     on_host,
     positive,
     probability,
@@ -35,6 +36,7 @@ from jaxattn.ddm._evaluation import HIGHEST_RESOLUTION, integrated, log_density,
 from jaxattn.ddm._user_boundary import UserBoundary, as_boundary
 from jaxattn.ddm.drifts import Drift, DriftFunction
 
+SPREADS = ("drift_sd", "start_range", "non_decision_range")
 MOST_DRAWS = 2_000_000_000
 
 
@@ -59,6 +61,9 @@ class DDM(eqx.Module):
         lapse: Share of responses that are guesses, at a time uniform from 0 to `lapse_max`.
         lapse_max: The latest time of a lapse.
         resolution: Multiplies the solver's panels and quadrature points.
+        drift_sd: The drift is normal over trials, with this standard deviation.
+        start_range: The start is uniform over trials, on an interval of this width around `start`.
+        non_decision_range: Likewise for the non-decision time. A spread of 0 is held as None.
     """
 
     drift: Any
@@ -68,6 +73,9 @@ class DDM(eqx.Module):
     non_decision: Array
     lapse: Array
     lapse_max: Array
+    drift_sd: Array | None
+    start_range: Array | None
+    non_decision_range: Array | None
     resolution: int = eqx.field(static=True)
 
     def __init__(
@@ -80,6 +88,10 @@ class DDM(eqx.Module):
         lapse: ArrayLike = 0.0,
         lapse_max: ArrayLike = 10.0,
         resolution: int = 1,
+        *,
+        drift_sd: ArrayLike | None = None,
+        start_range: ArrayLike | None = None,
+        non_decision_range: ArrayLike | None = None,
     ) -> None:
         whole_number("resolution", resolution, HIGHEST_RESOLUTION)
         self.drift = as_tree(drift) if callable(drift) else as_parameter(drift)
@@ -90,6 +102,9 @@ class DDM(eqx.Module):
         self.lapse = as_parameter(lapse)
         self.lapse_max = as_parameter(lapse_max)
         self.resolution = resolution
+        self.drift_sd = _spread(drift_sd)
+        self.start_range = _spread(start_range)
+        self.non_decision_range = _spread(non_decision_range)
 
     def __check_init__(self) -> None:
         self.shape()
@@ -112,13 +127,24 @@ class DDM(eqx.Module):
             Requirement("non_decision", self.non_decision, waits, "finite and not negative"),
             probability("lapse", self.lapse),
             positive("lapse_max", self.lapse_max),
+            *self._spread_requirements(first_height),
         ]
+
+    def _spread_requirements(self, first_height: Array) -> Iterator[Requirement]:
+        if (sd := self.drift_sd) is not None:
+            yield Requirement("drift_sd", sd, (sd >= 0) & (sd < np.inf), "finite and not negative")
+        if (width := self.start_range) is not None:
+            inside = (width >= 0) & (abs(self.start) + width / 2 < first_height)
+            yield Requirement("start_range", width, inside, "0 or more, and inside the boundary")
+        if (width := self.non_decision_range) is not None:
+            waits = (width >= 0) & (width <= 2 * self.non_decision)
+            yield Requirement("non_decision_range", width, waits, "from 0 to twice non_decision")
 
     def shape(self, **arguments: ArrayLike) -> tuple[int, ...]:
         """Return the shape that the parameters and these arguments broadcast to."""
-        names = ("noise", "start", "non_decision", "lapse", "lapse_max")
+        names = ("noise", "start", "non_decision", "lapse", "lapse_max", *SPREADS)
         named = {} if callable(self.drift) else {"drift": self.drift}
-        named |= {name: getattr(self, name) for name in names}
+        named |= {name: getattr(self, name) for name in names if getattr(self, name) is not None}
         for part in (self.drift, self.boundary):
             if isinstance(part, Boundary | Drift):
                 leaves = jax.tree.leaves_with_path(part)
@@ -217,6 +243,12 @@ class DDM(eqx.Module):
         return run(
             integrated, self, jax.tree_util.Partial(_responses.sample, stream(key)), (), trial
         )
+
+
+def _spread(size: ArrayLike | None) -> Array | None:
+    """Drop a spread that is known to be 0, so that a model without it pays nothing for it."""
+    array = None if size is None else as_parameter(size)
+    return None if array is None or (is_zero(array) and not array.ndim) else array
 
 
 def _choice_codes(choice: ArrayLike, exempt: Any = False) -> Any:

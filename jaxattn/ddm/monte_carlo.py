@@ -15,7 +15,7 @@ from jaxattn._numerics.checks import spoil, whole_number
 from jaxattn._numerics.estimate import Estimate
 from jaxattn.ddm import _bridges, _responses
 from jaxattn.ddm._process import Process, is_valid, with_fresh_functions
-from jaxattn.ddm.model import DDM, MOST_DRAWS
+from jaxattn.ddm.model import DDM, MOST_DRAWS, SPREADS
 
 STEPS = 32
 _FEWEST_PATHS = 8
@@ -71,7 +71,7 @@ def estimate(seed: Array, model: DDM, rt: Array, choice: Array, paths: int, step
         jnp.where(possible[..., 0], top.max(-1) + jnp.log(total / count), -jnp.inf),
         jnp.where(possible[..., 0], lax.stop_gradient(error), 0),
     )
-    overlay = _responses.Overlay(model.non_decision, model.lapse, model.lapse_max)
+    overlay = _responses.Overlay(model.non_decision, model.lapse, model.lapse_max, None)
     value, error = _responses.with_lapses(decisions, overlay, rt)
     return Estimate(jnp.where(missing, jnp.nan, spoil(value, ~is_valid(model))), error)
 
@@ -100,6 +100,8 @@ def path_log_prob(
         paths: How many to simulate for each trial.
     """
     whole_number("paths", paths)
+    if spreads := [name for name in SPREADS if getattr(model, name) is not None]:
+        raise ValueError(f"path_log_prob takes no spread over trials, but {spreads[0]} is set")
     rt, choice = model.responses(rt, choice)
     trials = math.prod(model.shape(rt=rt, choice=choice))
     if paths < _FEWEST_PATHS or paths * trials > MOST_DRAWS:

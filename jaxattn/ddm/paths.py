@@ -22,7 +22,8 @@ from jaxattn.ddm.model import DDM
 
 MOST_STEPS = 100_000
 _FEWEST_TO_REGROUP = 4096
-_CROSSING_DRAW, _LAPSE_DRAW = np.uint32(2**32 - 1), np.uint32(2**32 - 2)
+# A trial's draws other than its steps are numbered down from the top.
+_CROSSING_DRAW, _LAPSE_DRAW, _DRIFT_DRAW, _RANGE_DRAW = ~np.arange(4, dtype=np.uint32)
 
 
 class Paths(NamedTuple):
@@ -121,13 +122,29 @@ class _Simulator(NamedTuple):
         return jnp.where(walk.side == 0, never, time), walk.side
 
 
+def _with_spreads(model: DDM, seed: Array, trial: Array) -> tuple[Process, Array]:
+    """Draw each trial's drift, start and non-decision time."""
+    process, delay = Process.of(model), model.non_decision
+    if model.drift_sd is not None:
+        shock = draws.normal(draws.words(seed, trial, _DRIFT_DRAW)[0])
+        process = process._replace(offset=model.drift_sd * shock)
+    first, second = draws.uniforms(seed, trial, _RANGE_DRAW, delay.dtype)
+    if model.start_range is not None:
+        process = process._replace(start=model.start + model.start_range * (first - 0.5))
+    if model.non_decision_range is not None:
+        delay += model.non_decision_range * (second - 0.5)
+    return process, delay
+
+
 @eqx.filter_jit
 def _simulate(
     key: Array, model: DDM, shape: tuple[int, ...], horizon: Array, times: Array | None
 ) -> Paths:
     dtype = common_dtype((model, horizon, times))
     model, horizon, times = cast((model, horizon, times), dtype)
-    process, count, seed = Process.of(model), math.prod(shape), draws.stream(key)
+    count, seed = math.prod(shape), draws.stream(key)
+    trial = jnp.arange(count, dtype=jnp.uint32).reshape(shape)
+    process, delay = _with_spreads(model, seed, trial)
     simulator, until = _Simulator(process, seed, model.resolution), _stepping.last_time(horizon)
     stops = until[None] if times is None else jnp.append(times, until)
     valid = is_valid(model) & (horizon > 0) & (jnp.diff(stops, prepend=0) >= 0).all()
@@ -156,10 +173,9 @@ def _simulate(
         ),
         lax.map(chunk, jnp.arange(0, count, width, dtype=jnp.uint32)),
     )
-    trial = jnp.arange(count, dtype=jnp.uint32).reshape(shape)
     kind, when = draws.uniforms(seed, trial, _LAPSE_DRAW, dtype)
     lapses = (kind < model.lapse) & valid
-    rt = jnp.where(lapses, when * model.lapse_max, time + model.non_decision)
+    rt = jnp.where(lapses, when * model.lapse_max, time + delay)
     rt = jnp.where(lapses & (rt > horizon + model.non_decision), jnp.inf, rt)
     upper = jnp.where(lapses, kind < model.lapse / 2, side > 0)
     choice = jnp.where(jnp.isfinite(rt), upper, UNDECIDED).astype(jnp.int32)

@@ -147,7 +147,8 @@ def march(steps: Steps, count: int) -> Marched:
         damping = 1 / (1 + rates / (r * k) ** 2)
         profile = matmul(shapes, (matmul(inverse, source) - k * ramp) * damping) + k * (1 - points)
         doubt = jnp.where(free, 1, least / (10 * jnp.where(free, 1, step.cost)))
-        pairs = jnp.stack([k, state.boundary[0]]), jnp.stack([profile, state.profile[0]])
+        latest = jnp.where(goes_on, state.boundary[0], k), goes_on * state.profile[0]
+        pairs = jnp.stack([k, latest[0]]), jnp.stack([profile, latest[1]])
         return _State(*pairs, paid, free_variance), Marched(k, profile, doubt)
 
     zero = jnp.zeros((), dtype)
