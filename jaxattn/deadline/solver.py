@@ -31,7 +31,7 @@ from jaxattn.deadline.status import Status
 
 TOLERANCE = 1e-3
 MOST_POINTS = 65_536
-# Between the grid's beliefs, the gap can be about twice as wide as at any of them.
+# Between the grid's beliefs, the gap can be wider than at any of them.
 _MARGIN = 2
 _FEWEST_BY_DEFAULT, _MOST_BY_DEFAULT, _NODES_BY_DEFAULT = 512, 4096, 1 << 18
 

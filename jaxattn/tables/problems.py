@@ -166,7 +166,7 @@ def read(path: Path) -> NamedProblem:
     model["delay_waived_on_event"] = settings.flag("delay_waived_on_event", False)
     if not 0 <= (prior := settings.number("prior")) <= 1:
         raise settings.error("prior", f"must be a probability from 0 to 1, but is {prior:g}")
-    if len(hypotheses := settings.names("hypotheses", ["0", "1"])) != 2:
+    if len(hypotheses := settings.names("hypotheses", ["H0", "H1"])) != 2:
         raise settings.error("hypotheses", "needs 2 names; the event comes only under the second")
     try:
         problem = build(**model)
