@@ -76,7 +76,7 @@ def test_ties_duplicates_and_singular_covariances_against_quadrature():
     assert_allclose(found, [oracles.knowledge_gradient(*case) for case in cases], atol=1e-13)
 
 
-@pytest.mark.parametrize("size", [45, pytest.param(171, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("size", [45, pytest.param(170, marks=pytest.mark.slow)])
 def test_long_envelopes_and_many_blocks(size):
     place, noise = np.linspace(0, 1, size), np.full(size, 0.3)
     bumpy = np.random.default_rng(0).normal(size=size)

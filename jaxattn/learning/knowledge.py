@@ -46,7 +46,9 @@ def _correlated(trusted: bool, noise: Array, mean: Array, covariance: Array) -> 
     size, order = mean.size, jnp.argsort(-mean)
     gaps = mean[order[0]] - mean[order]
     deviation, teaches = _deviations(jnp.diagonal(covariance), noise)
-    most = 160 if jax.default_backend() == "cpu" else max((1 << 24) // size, 1)
+    # On a CPU, wide blocks are shared among threads, which pays only for a large covariance.
+    on_cpu = 56 if size <= 512 else 160
+    most = on_cpu if jax.default_backend() == "cpu" else max((1 << 24) // size, 1)
     blocks = -(-size // most)
     width = -(-size // blocks)
 
