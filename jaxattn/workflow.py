@@ -29,6 +29,9 @@ def fit(
     by: str | Sequence[str] | None = None,
     where: str | None = None,
     drop_missing: bool = False,
+    deadline: float | None = None,
+    stimulus: str | None = None,
+    coding: str = "stimulus",
     boundary: str | Sequence[str] = DEFAULT_BOUNDARIES,
     drift: Setting = "free",
     non_decision: Setting = "free",
@@ -36,6 +39,9 @@ def fit(
     noise: Setting = 1,
     lapse: Setting = 0.02,
     lapse_max: float | None = None,
+    drift_sd: Setting = 0,
+    start_range: Setting = 0,
+    non_decision_range: Setting = 0,
     leak: Setting = 0,
     method: str = "exact",
     seed: int = 0,
@@ -61,6 +67,9 @@ def fit(
         by: Columns whose groups are fitted apart. With several files, the default is "file".
         where: A condition that the rows to fit must meet.
         drop_missing: Leave out rows with a missing value, rather than refuse them.
+        deadline: In seconds. A trial with no response before it is a time-out.
+        stimulus: The column that names each trial's right choice.
+        coding: With `stimulus`: "stimulus" signs the drift, and "accuracy" recodes the choices.
         boundary: One or more of constant, linear, exponential, hyperbolic, weibull and optimal.
         drift: A number (fixed), "free", or a formula. So are the next four.
         non_decision: In seconds.
@@ -68,6 +77,9 @@ def fit(
         noise: The evidence's standard deviation after a second.
         lapse: The share of responses that are guesses.
         lapse_max: The latest guess, in seconds. The default is each group's slowest response.
+        drift_sd: The drift's standard deviation over trials. The next three take formulas too.
+        start_range: The width of a uniform spread of the start.
+        non_decision_range: The width of a uniform spread of the non-decision time.
         leak: The rate at which the evidence decays. It needs method="paths".
         method: "exact", or "paths" for a simulated likelihood.
         seed: That of the simulated paths.
@@ -86,10 +98,13 @@ def fit(
         "start": start,
         "noise": noise,
         "lapse": lapse,
+        "drift_sd": drift_sd,
+        "start_range": start_range,
+        "non_decision_range": non_decision_range,
         "leak": leak,
     }
     model = options.check(boundary, given, lapse_max, starts, method, seed)
-    options.check_unit(rt_unit)
+    options.check_responses(rt_unit, deadline, stimulus, coding)
     if rt == choice:
         raise InputError(f"--rt and --choice both name the column {rt!r}.")
     by = options.as_names(
@@ -106,10 +121,9 @@ def fit(
         name for text in (*model.formulas.values(), where or "") for name in formulas.names_in(text)
     ]
     header = columns.replace(",", " ").split() if isinstance(columns, str) else columns or ()
-    wanted = tuple(dict.fromkeys([rt, choice, *by, *mentioned]))
-    request = Request(
-        {rt: "--rt", choice: "--choice"}, wanted, tuple(header), encoding, decimal, sheet
-    )
+    required = {rt: "--rt", choice: "--choice"} | ({stimulus: "--stimulus"} if stimulus else {})
+    wanted = tuple(dict.fromkeys([*required, *by, *mentioned]))
+    request = Request(required, wanted, tuple(header), encoding, decimal, sheet)
     checked = trials.check(
         reading.read(table, request),
         rt=rt,
@@ -120,6 +134,9 @@ def fit(
         formula_of=model.formulas,
         where=where,
         drop_missing=drop_missing,
+        deadline=deadline,
+        stimulus=stimulus,
+        coding=coding,
     )
     fits = _fit_study(Study(checked, model), progress or (lambda *_: None))
     if out is not None:

@@ -97,9 +97,14 @@ def _estimates(fits: Fits) -> None:
     free = [label for term in study.terms.values() if term.fixed is None for label in term.labels]
     shapes = dict.fromkeys(name for family in study.options.families for name in family.names)
     free += ["noise"] * ("optimal" in fits.optima)
-    medians = table.groupby("boundary", sort=False)[[*shapes, *free]].median()
-    rows = [[name, *(_number(value, ".4g") for value in medians[name])] for name in medians]
-    title = "Estimates" + (", median over groups" if len(study.sizes) > 1 else "")
+    medians = table.groupby("boundary", sort=False).median(numeric_only=True)
+
+    def cell(boundary: object, name: str) -> str:
+        value, error = (medians.loc[boundary, column] for column in (name, f"se_{name}"))
+        return _number(value, ".4g") + ("" if np.isnan(error) else f" ({error:.2g})")
+
+    rows = [[name, *(cell(each, name) for each in medians.index)] for name in (*shapes, *free)]
+    title = "Estimates (standard errors)" + (", median over groups" if len(study.sizes) > 1 else "")
     show_table(title, ["", *medians.index], rows)
 
 
@@ -119,9 +124,12 @@ def _diagnostics(fits: Fits) -> None:
             " of its standard error."
         )
     say(f"\n{len(good)} of {counted(len(table), 'fit')} converged.{error}")
-    limited = table.assign(name=table["at_limit"].str.split()).explode("name").dropna(subset="name")
-    for (boundary, name), rows in limited.groupby(["boundary", "name"], sort=False):
-        say(f"{boundary}: {name} is on a limit in {counted(len(rows), 'fit')}{_which(fits, rows)}.")
+    for column, state in (("at_limit", "on a limit"), ("weakly_identified", "weakly identified")):
+        flagged = table.assign(name=table[column].str.split()).explode("name").dropna(subset="name")
+        for (boundary, name), rows in flagged.groupby(["boundary", "name"], sort=False):
+            say(
+                f"{boundary}: {name} is {state} in {counted(len(rows), 'fit')}{_which(fits, rows)}."
+            )
     noted = table[table["message"] != ""]
     for (boundary, status, message), rows in noted.groupby(
         ["boundary", "status", "message"], sort=False

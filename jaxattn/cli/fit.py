@@ -42,6 +42,13 @@ def command(
     drop_missing: Annotated[
         bool, typer.Option("--drop-missing", help="Leave out rows with a missing value.")
     ] = False,
+    deadline: Annotated[
+        float | None, option("Trials with no response before it are time-outs.", "SECONDS")
+    ] = None,
+    stimulus: Annotated[str | None, option("Each trial's right choice.", "COLUMN")] = None,
+    coding: Annotated[
+        str, option("With --stimulus: sign the drift, or recode the choices.", "stimulus|accuracy")
+    ] = "stimulus",
     boundary: Annotated[
         list[str] | None,
         option(
@@ -59,6 +66,9 @@ def command(
         float | None,
         option("The latest guess. [default: each group's slowest response]", "SECONDS"),
     ] = None,
+    drift_sd: Annotated[str, option("Normal spread of the drift over trials.", "VALUE")] = "0",
+    start_range: Annotated[str, option("Width of a uniform spread of the start.", "VALUE")] = "0",
+    non_decision_range: Annotated[str, option("Likewise, of non-decision time.", "VALUE")] = "0",
     leak: Annotated[
         str, option("Decay of evidence per second. Needs --method paths.", "VALUE")
     ] = "0",
@@ -98,6 +108,9 @@ def command(
                 by=by or None,
                 where=where,
                 drop_missing=drop_missing,
+                deadline=deadline,
+                stimulus=stimulus,
+                coding=coding,
                 boundary=boundary or workflow.DEFAULT_BOUNDARIES,
                 drift=drift,
                 non_decision=non_decision,
@@ -105,6 +118,9 @@ def command(
                 noise=noise,
                 lapse=lapse,
                 lapse_max=lapse_max,
+                drift_sd=drift_sd,
+                start_range=start_range,
+                non_decision_range=non_decision_range,
                 leak=leak,
                 method=method,
                 seed=seed,

@@ -130,7 +130,9 @@ class Simulation:
         words += ["--lapse", f"{self.settings['lapse']:g}"]
         words += ["--lapse-max", f"{self.settings['lapse_max']:g}"] * (self.settings["lapse"] > 0)
         words += ["--leak", "free", "--method", "paths"] * (self.leak != 0)
-        words += ["--drop-missing"] * bool(self.trials["rt"].isna().any())
+        if self.trials["rt"].isna().any():
+            deadline = self.design.deadline
+            words += ["--deadline", str(deadline)] if deadline else ["--drop-missing"]
         return shlex.join(words)
 
     def words(self, folder: Path) -> str:

@@ -2,6 +2,7 @@
 
 from jaxattn.ddm.accuracy import GivenTime, given_time
 from jaxattn.ddm.boundaries import Constant, Exponential, Hyperbolic, Linear, Weibull
+from jaxattn.ddm.conventions import from_parameters, to_parameters
 from jaxattn.ddm.drifts import Drift, Leaky
 from jaxattn.ddm.model import DDM
 from jaxattn.ddm.monte_carlo import path_log_prob
@@ -18,7 +19,9 @@ __all__ = [
     "Linear",
     "Paths",
     "Weibull",
+    "from_parameters",
     "given_time",
     "path_log_prob",
     "simulate_paths",
+    "to_parameters",
 ]

@@ -9,7 +9,7 @@ from jaxattn.fitting import optimal
 from jaxattn.fitting.families import Family
 from jaxattn.fitting.study import Study
 
-_IN_EVIDENCE_UNITS = ("drift", "start", "noise")
+_IN_EVIDENCE_UNITS = ("drift", "start", "noise", "drift_sd", "start_range")
 
 
 def unit_of_value(study: Study) -> int | None:

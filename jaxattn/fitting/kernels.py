@@ -17,10 +17,9 @@ from jaxattn import ddm
 from jaxattn.ddm import monte_carlo
 from jaxattn.fitting.compiling import compile_kernel
 from jaxattn.fitting.families import MOST_COORDINATES, Units
+from jaxattn.fitting.timeouts import Tail
 from jaxattn.fitting.traced import traced_boundary
 
-PER_BLOCK = ("start", "noise")
-PER_TRIAL = ("drift", "non_decision", "lapse")
 _PATHS, _STEPS = (
     16,
     16,
@@ -30,10 +29,10 @@ _PATHS, _STEPS = (
 class Lanes(NamedTuple):
     """A kernel's input, with a block in each lane. Few arrays make for cheap calls."""
 
-    shared: Any  # the boundary's coordinates, then PER_BLOCK
+    shared: Any  # the boundary's coordinates, then the kind's `per_block`
     varying: Any  # the kind's `per_trial`, by trial
     units: Any  # the fields of Units, the latest lapse, the family's index, and a seed's two words
-    responses: Any  # times, which are NaN in the padding, and choices
+    responses: Any  # times, which are NaN in the padding, and choices, which are -1 for time-outs
 
 
 class Kind(NamedTuple):
@@ -46,11 +45,9 @@ class Kind(NamedTuple):
     resolution: int
     gradient: bool  # `totals` and their gradients if true, and otherwise each trial's log density
     by_paths: bool
-    leaks: bool
-
-    @property
-    def per_trial(self) -> tuple[str, ...]:
-        return (*PER_TRIAL, "leak") if self.leaks else PER_TRIAL
+    per_block: tuple[str, ...]
+    per_trial: tuple[str, ...]
+    late_slots: int
 
     @property
     def lanes(self) -> int:
@@ -69,29 +66,33 @@ def _log_densities(
     kind: Kind, shared: Array, varying: Array, units: Array, responses: Array
 ) -> tuple[Array, Array]:
     """Return each trial's log density, and its standard error if it is simulated."""
-    (start, noise), (drift, non_decision, lapse, *leak) = shared[MOST_COORDINATES:], varying
-    (*scales, lapse_max, which), (rt, choice) = units[:-2], responses
-    model = ddm.DDM(
-        ddm.Leaky(drift, *leak) if kind.leaks else drift,
-        traced_boundary(kind.families, which, shared[:MOST_COORDINATES], Units(*scales)),
-        noise,
-        0.0 if kind.symmetric else start,
-        non_decision,
-        lapse if kind.lapses else 0.0,
-        lapse_max,
-        kind.resolution,
-    )
-    if kind.by_paths:
+    *scales, lapse_max, which = units[:-2]
+    boundary = traced_boundary(kind.families, which, shared[:MOST_COORDINATES], Units(*scales))
+    geometry: dict[str, Any] = dict(zip(kind.per_block, shared[MOST_COORDINATES:], strict=True))
+    geometry |= {"start": 0.0} if kind.symmetric else {}
+    trials = dict(zip((*kind.per_trial, "rt", "choice"), (*varying, *responses), strict=True))
+    rt, slots = trials["rt"], kind.late_slots
+
+    def evaluate(rt: Array, choice: Array, **values: Any) -> tuple[Array, Array]:
+        if "leak" in values:
+            values["drift"] = ddm.Leaky(values["drift"], values.pop("leak"))
+        model = ddm.DDM(boundary=boundary, resolution=kind.resolution, **geometry, **values)
+        if not kind.by_paths:
+            return model.log_prob(rt, choice), jnp.zeros_like(rt)
         # Each resolution has random numbers of its own, so that a finer one is a fair check.
-        seed, steps = (
-            units[-2:].astype(jnp.uint32) + kind.resolution * np.uint32(1 << 24),
-            _STEPS * kind.resolution,
-        )
-        value, error = monte_carlo.estimate(
-            seed, model, *model.responses(rt, choice), kind.paths, steps
-        )
+        seed = units[-2:].astype(jnp.uint32) + np.uint32(kind.resolution << 24)
+        steps = _STEPS * kind.resolution
+        return monte_carlo.estimate(seed, model, *model.responses(rt, choice), kind.paths, steps)
+
+    if slots:
+        trials["lapse_max"] = jnp.full_like(rt, lapse_max)
+        tail = Tail(trials["choice"][:slots] < 0, rt[:slots], kind.resolution)
+        value, error = tail.fold(trials, *evaluate(**tail.extend(trials)))
     else:
-        value, error = model.log_prob(rt, choice), jnp.zeros_like(rt)
+        overrides: dict[str, Any] = {"lapse_max": lapse_max} | (
+            {} if kind.lapses else {"lapse": 0.0}
+        )
+        value, error = evaluate(**trials | overrides)
     return jnp.where(jnp.isnan(rt), 0, value), jnp.where(jnp.isnan(rt), 0, error)
 
 
@@ -101,7 +102,8 @@ def _totals(kind: Kind, *block: Array) -> tuple[Array, Array]:
     total = value.sum()
     if not kind.by_paths:
         return total, total[None]
-    peak = jnp.where(jnp.isnan(block[-1][0]), -jnp.inf, value).max()
+    rt, choice = block[-1]
+    peak = jnp.where(jnp.isnan(rt) | (choice < 0), -jnp.inf, value).max()
     return total, jnp.stack([total, (error**2).sum(), peak, error.max()])
 
 
@@ -121,7 +123,7 @@ def compiled(kind: Kind) -> Callable[..., Any]:
         return jax.vmap(one_block)(*lanes)
 
     shapes = [
-        (MOST_COORDINATES + len(PER_BLOCK),),
+        (MOST_COORDINATES + len(kind.per_block),),
         (len(kind.per_trial), kind.width),
         (len(Units._fields) + 4,),
         (2, kind.width),

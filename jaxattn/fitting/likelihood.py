@@ -10,8 +10,8 @@ import numpy as np
 
 from jaxattn.fitting import kernels
 from jaxattn.fitting.families import MOST_COORDINATES, Family
-from jaxattn.fitting.kernels import PER_BLOCK, PER_TRIAL, Kind, Lanes
-from jaxattn.fitting.study import Study
+from jaxattn.fitting.kernels import Kind, Lanes
+from jaxattn.fitting.study import PER_BLOCK, Study
 from jaxattn.fitting.terms import without_dust
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -68,7 +68,8 @@ class Likelihood:
             study.sizes.size, 0 if family.is_exact else self._families.index(family.name)
         )
         self._units = np.column_stack([*study.units, study.lapse_max, index])
-        self._per_trial = [name for name in (*PER_TRIAL, "leak") if name in study.terms]
+        self._per_block = tuple(name for name in PER_BLOCK if name in study.terms)
+        self._per_trial = tuple(name for name in study.terms if name not in PER_BLOCK)
 
     def kind(self, resolution: int, *, gradient: bool) -> Kind:
         """Name one of this likelihood's kernels, and start compiling it in the background."""
@@ -85,7 +86,9 @@ class Likelihood:
             resolution,
             gradient,
             by_paths,
-            "leak" in study.terms,
+            self._per_block,
+            self._per_trial,
+            study.blocks.late_slots,
         )
         self._workers.compile(kind)
         return kind
@@ -114,7 +117,10 @@ class Likelihood:
         values = {}
         for name, term in self.study.terms.items():
             if term.fixed is not None:
-                values[name] = np.full((len(x), 1), term.fixed)
+                signs = self._design(name, blocks)
+                values[name] = term.fixed * (
+                    np.ones((len(x), 1)) if signs is None else signs[..., 0]
+                )
                 continue
             coefficients, design = (
                 self.study.coefficients(name, groups, x),
@@ -128,7 +134,7 @@ class Likelihood:
         varying = np.empty((len(x), len(self._per_trial), self.study.responses.shape[-1]))
         for index, name in enumerate(self._per_trial):
             varying[:, index] = values[name]
-        shared = np.hstack([x[:, :MOST_COORDINATES], *(values[name] for name in PER_BLOCK)])
+        shared = np.hstack([x[:, :MOST_COORDINATES], *(values[name] for name in self._per_block)])
         units = np.column_stack(
             [self._units[groups], np.full(len(x), self.study.options.seed), blocks]
         )
@@ -140,7 +146,7 @@ class Likelihood:
         """Carry gradients from a block's parameter values back to the variables."""
         by_value = {name: varying[:, i] for i, name in enumerate(self._per_trial)}
         by_value |= {
-            name: shared[:, MOST_COORDINATES + i, None] for i, name in enumerate(PER_BLOCK)
+            name: shared[:, MOST_COORDINATES + i, None] for i, name in enumerate(self._per_block)
         }
         parts = [shared[:, :MOST_COORDINATES]]
         for name, term in self.study.terms.items():
@@ -192,7 +198,8 @@ class Likelihood:
         """Return log-likelihoods, and the highest log density of any one trial."""
 
         def summarise(_: np.ndarray, blocks: np.ndarray, densities: np.ndarray) -> np.ndarray:
-            real = np.where(self.study.blocks.rows[blocks] < 0, -np.inf, densities)
+            rt, choice = self.study.responses[blocks].swapaxes(0, 1)
+            real = np.where(np.isnan(rt) | (choice < 0), -np.inf, densities)
             return np.column_stack([densities.sum(1), real.max(1)])
 
         summaries, firsts = self._reduce(kind, groups, x, summarise)

@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 
+from jaxattn.ddm.model import SPREADS
 from jaxattn.fitting.families import FAMILIES, Family
 from jaxattn.tables.table import InputError, listing
-from jaxattn.tables.trials import UNITS
+from jaxattn.tables.trials import CODINGS, UNITS
 
 FREE = "free"
 MOST_STARTS = 100
+OPTIONAL = ("leak", *SPREADS)
 METHODS = ("exact", "paths")
 # A number is a fixed value; text is FREE or a formula.
 Setting = float | str
@@ -20,6 +22,9 @@ _ALLOWED = {
     "non_decision": (lambda value: value >= 0, "0 or more, in seconds"),
     "start": (lambda value: True, "finite"),
     "noise": (lambda value: value > 0, "positive"),
+    "drift_sd": (lambda value: value >= 0, "0 or more"),
+    "start_range": (lambda value: value >= 0, "0 or more"),
+    "non_decision_range": (lambda value: value >= 0, "0 or more, in seconds"),
     "leak": (lambda value: True, "finite"),
     "lapse": (lambda value: 0 <= value < 1, "a share, from 0 to below 1"),
 }
@@ -71,8 +76,16 @@ class Options:
         return {name: s for name, s in self.settings.items() if isinstance(s, str) and s != FREE}
 
 
-def check_unit(rt_unit: str | None) -> None:
-    """Refuse an unknown unit of time."""
+def check_responses(
+    rt_unit: str | None, deadline: float | None, stimulus: str | None, coding: str
+) -> None:
+    """Check the options that say how to read the responses."""
+    if deadline is not None and not (isinstance(deadline, Real) and 0 < deadline < math.inf):
+        raise InputError(f"--deadline must be a positive number of seconds, but is {deadline!r}.")
+    if coding not in CODINGS:
+        raise InputError(f"--coding must be {' or '.join(CODINGS)}, but is {coding!r}.")
+    if coding == "accuracy" and stimulus is None:
+        raise InputError("--coding accuracy needs --stimulus, the column of right answers.")
     if rt_unit is not None and rt_unit not in UNITS:
         raise InputError(f"--rt-unit must be {' or '.join(UNITS)}, but is {rt_unit!r}.")
 
@@ -93,10 +106,15 @@ def check(
     settings = {name: _setting(name, value) for name, value in given.items()}
     if method not in METHODS:
         raise InputError(f"--method must be {' or '.join(METHODS)}, but is {method!r}.")
-    if settings["leak"] == 0:
-        del settings["leak"]
-    elif method != "paths":
+    # A feature that is not used is left out of the model, so that it costs nothing.
+    settings = {name: s for name, s in settings.items() if name not in OPTIONAL or s != 0}
+    if "leak" in settings and method != "paths":
         raise InputError("A model with --leak has no solved density. Add --method paths.")
+    if method == "paths" and (spreads := [flag(name) for name in SPREADS if name in settings]):
+        raise InputError(f"--method paths cannot fit {listing(spreads)}.")
+    delay, width = settings["non_decision"], settings.get("non_decision_range", 0)
+    if not isinstance(delay, str) and (delay == 0 if isinstance(width, str) else width > 2 * delay):
+        raise InputError("--non-decision-range can be at most twice --non-decision, its centre.")
     if "optimal" in names and isinstance(settings["noise"], str):
         raise InputError(
             "--boundary optimal fits its own noise, in the units of the --drift formula. "

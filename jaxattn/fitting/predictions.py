@@ -1,8 +1,8 @@
 """What the fitted models predict for the observed trials, to the accuracy of a figure.
 
 The kernel that checked the fits gives the zero-drift density on a grid, and the change of
-measure gives every drift's from that, so nothing more is compiled. A model that was fitted by
-simulation is simulated.
+measure gives every drift's from that, so nothing more is compiled. A model with more features is
+simulated.
 """
 
 from collections.abc import Sequence
@@ -13,8 +13,8 @@ import numpy as np
 
 from jaxattn import ddm
 from jaxattn.fitting import estimates, kernels
-from jaxattn.fitting.kernels import PER_TRIAL
 from jaxattn.fitting.likelihood import Likelihood
+from jaxattn.fitting.options import OPTIONAL
 from jaxattn.fitting.search import Optima
 
 _MOST_TRIALS, _MOST_BLOCKS = 12_000, 150
@@ -42,7 +42,7 @@ def _zero_drift_densities(likelihood: Likelihood, lanes: kernels.Lanes) -> np.nd
     responses = np.stack(np.broadcast_arrays(times, pattern // _GRID.size), axis=-1)
     on_grid = kernels.Lanes(
         np.repeat(lanes.shared, repeats, axis=0),
-        np.zeros((count * repeats, len(PER_TRIAL), kind.width)),
+        np.zeros((count * repeats, len(kind.per_trial), kind.width)),
         np.repeat(lanes.units, repeats, axis=0),
         responses.reshape(count * repeats, kind.width, 2).transpose(0, 2, 1),
     )
@@ -55,10 +55,14 @@ def _simulate(
 ) -> Predictions:
     study, repeats = likelihood.study, _SIMULATED_TRIALS // rows.size
     model = estimates.trial_model(study, likelihood.family, optima.x, rows)
-    horizon = 10 * study.trials.rt.max()
+    horizon = study.trials.deadline or 10 * study.trials.rt.max()
     paths = ddm.simulate_paths(jax.random.key(0), model, (repeats, rows.size), horizon=horizon)
-    choice, counts = np.asarray(paths.choice), np.zeros((rows.size, 2, times.size + 1))
-    np.add.at(counts, (np.arange(rows.size), choice, np.searchsorted(times, paths.rt)), 1)
+    rt = np.where(paths.rt < horizon, paths.rt, np.inf)
+    choice, counts = (
+        np.where(np.isinf(rt), -1, paths.choice),
+        np.zeros((rows.size, 2, times.size + 1)),
+    )
+    np.add.at(counts, (np.arange(rows.size), choice, np.searchsorted(times, rt)), 1)
     cdf, drift = (
         np.cumsum(counts[..., :-1], axis=-1) / repeats,
         study.on_trials("drift", optima.x, rows),
@@ -118,5 +122,8 @@ def for_shared_groups(
     rows = study.blocks.rows[blocks]
     rows = np.sort(random.permutation(rows[rows >= 0])[:_MOST_TRIALS])
     times = np.linspace(0, 1.1 * np.quantile(study.trials.rt, 0.98), _BINS + 1)
-    predict = _simulate if study.options.by_paths else _predict
+    plain = not (
+        study.options.by_paths or study.trials.deadline or set(OPTIONAL) & set(study.terms)
+    )
+    predict = _predict if plain else _simulate
     return {name: predict(each, optima[name], rows, times) for name, each in fitted.items()}

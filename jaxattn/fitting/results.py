@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxattn import ddm
-from jaxattn.fitting import estimates
+from jaxattn.fitting import estimates, uncertainty
 from jaxattn.fitting.families import Family
 from jaxattn.fitting.options import FREE
 from jaxattn.fitting.predictions import Predictions
@@ -16,25 +16,22 @@ from jaxattn.fitting.study import Study
 from jaxattn.tables.table import counted, listing
 
 LEADING = ("boundary", "n_trials", "log_likelihood", "aic", "bic", "status")
-TRAILING = ("lapse_max", "n_parameters", "at_limit", "numerical_error", "message")
+TRAILING = (
+    "lapse_max",
+    "n_parameters",
+    "at_limit",
+    "weakly_identified",
+    "numerical_error",
+    "message",
+)
 _BOUNDARY_COLUMNS = ("height", "rate", "g", "h", "scale", "shape", "cost", "prior_sd", "monotone")
 _SIMULATION_COLUMNS = ("log_likelihood_se", "estimate_shift")
 
 
 def reserved_columns(parameters: Sequence[str]) -> set[str]:
     """Return the names that a column of groups cannot have."""
-    return {*LEADING, *TRAILING, *_BOUNDARY_COLUMNS, *_SIMULATION_COLUMNS, *parameters}
-
-
-def _at_limit(study: Study, family: Family, optima: Optima) -> list[str]:
-    lower, upper = optima.box
-    pressed = ((optima.x <= lower) | (optima.x >= upper)) & (lower < upper)
-    flags = {name: pressed[:, i] for i, name in enumerate(family.names)}
-    flags |= {name: np.asarray(pressed[:, part].any(1)) for name, part in study.slices.items()}
-    return [
-        " ".join(name for name, rows in flags.items() if rows[group] and usable)
-        for group, usable in enumerate(optima.has_numbers)
-    ]
+    fitted = {*_BOUNDARY_COLUMNS, *parameters}
+    return {*LEADING, *TRAILING, *_SIMULATION_COLUMNS, *fitted, *(f"se_{name}" for name in fitted)}
 
 
 def _capping_trial(study: Study, group: int) -> list[str]:
@@ -61,7 +58,8 @@ def _messages(study: Study, optima: Optima) -> Iterator[str]:
             parts.append(
                 f"Left out, as this group's trials cannot determine them: {listing(lost)}."
             )
-        if np.ptp(study.trials.choice[study.members[group]]) == 0:
+        choices = study.trials.choice[study.members[group]]
+        if np.unique(choices[choices >= 0]).size == 1:
             parts.append("Every choice is the same, so the estimates rest on the times alone.")
         parts += _capping_trial(study, group)
         yield " ".join(parts).strip()
@@ -74,6 +72,8 @@ def _rows(study: Study, family: Family, optima: Optima) -> pd.DataFrame:
         "bic": optima.parameter_counts * np.log(study.sizes) - 2 * optima.log_likelihood,
         **estimates.columns(study, family, optima.x),
     }
+    errors, weak = uncertainty.standard_errors(study, family, optima)
+    numbers |= {f"se_{name}": values for name, values in errors.items()}
     if study.options.by_paths:
         numbers |= zip(_SIMULATION_COLUMNS, (optima.standard_error, optima.shift), strict=True)
     return pd.DataFrame(
@@ -88,7 +88,8 @@ def _rows(study: Study, family: Family, optima: Optima) -> pd.DataFrame:
             },
             "lapse_max": study.lapse_max if study.has_lapses else np.nan,
             "n_parameters": optima.parameter_counts,
-            "at_limit": _at_limit(study, family, optima),
+            "at_limit": uncertainty.at_limit(study, family, optima),
+            "weakly_identified": weak,
             "numerical_error": optima.error,
             "message": list(_messages(study, optima)),
         }
@@ -111,6 +112,7 @@ def tabulate(study: Study, optima: dict[str, Optima]) -> pd.DataFrame:
         *LEADING,
         *shapes,
         *terms,
+        *(f"se_{name}" for name in (*shapes, *terms) if f"se_{name}" in table),
         *TRAILING[:-1],
         *simulated,
         TRAILING[-1],
@@ -153,6 +155,7 @@ class Fits:
             f"Data: {counted(trials.rt.size, 'trial')}{groups}; "
             f"median response time {np.median(trials.rt):.3g} s.",
             *trials.table.notes,
+            *trials.notes,
             f"Choices: {trials.upper} is the upper boundary, {trials.lower} the lower (--upper).",
             f"Model: {'; '.join(settings)}.",
             *(
@@ -225,7 +228,10 @@ class Fits:
         return families[boundary], keys.index(key)
 
     def trials(self, group: object = None) -> tuple[np.ndarray, np.ndarray]:
-        """Return a group's response times in seconds, and its choices as 0 and 1."""
+        """Return a group's response times in seconds, and its choices as 0 and 1.
+
+        A time-out has the deadline as its time, and -1 as its choice.
+        """
         rows = self.study.members[self._locate(next(iter(self.optima)), group)[1]]
         return self.study.trials.rt[rows], self.study.trials.choice[rows]
 

@@ -66,6 +66,7 @@ class Optima:
     shift: np.ndarray  # of simulated estimates under finer paths, in standard errors
     status: np.ndarray
     box: Box
+    information: np.ndarray  # minus the Hessian of the log-likelihood
 
     @property
     def has_numbers(self) -> np.ndarray:
@@ -105,6 +106,7 @@ class _Search:
             np.full(count, np.nan),
             np.full(count, Status.TOO_FEW_TRIALS, object),
             box,
+            np.zeros((*box.lower.shape, box.lower.shape[1])),
         )
         self._kinds(self.resolutions[0])
 
@@ -188,13 +190,14 @@ class _Search:
             value,
             error,
         )
+        optima.information[groups] = found.hessian * sizes[:, None, None]
         optima.status[groups] = np.array(list(verdicts), object)[
             np.argmax(list(verdicts.values()), 0)
         ]
 
     def run(self) -> Optima:
         optima = self.optima
-        groups = np.flatnonzero(self.study.sizes > optima.parameter_counts)
+        groups = np.flatnonzero(self.study.responded > optima.parameter_counts)
         starts = self.study.starts(self.family)[groups]
         is_exact = self.family.is_exact and not self.study.options.by_paths
         for resolution in self.resolutions[: 1 if is_exact else None]:
@@ -205,6 +208,7 @@ class _Search:
                 (status == Status.INACCURATE) | (status == Status.NOT_CONVERGED)
             )
             starts = optima.x[groups, None]
+        optima.x = self.study.without_least_spreads(optima.x)
         self.report("done", 0)
         return optima
 

@@ -59,13 +59,27 @@ def _extreme_rows(basis: np.ndarray) -> list[int]:
     return rows
 
 
-def build(name: str, setting: Setting, table: Table, members: Sequence[np.ndarray]) -> Term:
-    """Turn a parameter's setting into a term, given each group's rows."""
+def build(
+    name: str,
+    setting: Setting,
+    table: Table,
+    members: Sequence[np.ndarray],
+    sign: np.ndarray | None,
+) -> Term:
+    """Turn a parameter's setting into a term, given each group's rows. `sign` multiplies it."""
     groups = len(members)
     if not isinstance(setting, str) or setting == FREE:
         fixed, size = (None, 1) if isinstance(setting, str) else (setting, 0)
         ones = np.ones((groups, size))
-        return Term(name, fixed, (name,), None, ones > 0, ones[:, None, :], ones)
+        return Term(
+            name,
+            fixed,
+            (name,),
+            None if sign is None else sign[:, None],
+            ones > 0,
+            ones[:, None, :],
+            ones,
+        )
 
     design = formulas.design(table, setting, flag(name))
     size = len(design.terms)
@@ -78,4 +92,5 @@ def build(name: str, setting: Setting, table: Table, members: Sequence[np.ndarra
         estimable[group], to_coefficients[group][np.ix_(keep, keep)] = keep, inverse
         reach[group, keep] = np.sqrt(np.mean((matrix[:, keep] @ inverse) ** 2, axis=0))
     labels = tuple(f"{name}[{term}]" for term in design.terms)
-    return Term(name, None, labels, design.matrix, estimable, to_coefficients, reach)
+    signed = design.matrix if sign is None else design.matrix * sign[:, None]
+    return Term(name, None, labels, signed, estimable, to_coefficients, reach)

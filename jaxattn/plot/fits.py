@@ -103,10 +103,11 @@ def _by_drift(choices: Axes, speeds: Axes, fits: Fits, reference: str) -> None:
         choices.plot(x, [predicted.upper_share[level].mean() for level in levels], **style)
         speeds.plot(x, [_predicted_quantiles(predicted, level) for level in levels], **style)
 
-    share = np.array([trials.choice[rows[level]].mean() for level in levels])
+    share = np.array([(trials.choice[rows[level]] == 1).mean() for level in levels])
     error = np.sqrt(share * (1 - share) / sizes)
     choices.errorbar(x, share, error, fmt="o", color="black", markersize=4)
     observed = [np.quantile(trials.rt[rows[level]], _QUANTILES) for level in levels]
+    observed = [np.where(times < (trials.deadline or np.inf), times, np.nan) for times in observed]
     speeds.plot(x, observed, "o", color="black", markersize=4)
     xlabel = f"Fitted drift ({reference})"
     choices.set(title="Choices: data (± 1 s.e.) and models", xlabel=xlabel, ylim=(-0.03, 1.03))

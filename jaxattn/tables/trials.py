@@ -9,6 +9,7 @@ import pandas as pd
 from jaxattn.tables import cells, formulas
 from jaxattn.tables.table import InputError, Table, counted, fold, listing, no_such_column
 
+CODINGS = ("stimulus", "accuracy")
 UNITS = {"s": 1, "ms": 1000}
 # Typical response times lie between these, in seconds, so a median outside shows a wrong unit.
 _FASTEST_MEDIAN, _SLOWEST_MEDIAN = 0.02, 60.0
@@ -22,11 +23,23 @@ class Trials:
 
     table: Table
     rt: np.ndarray
-    choice: np.ndarray
+    choice: np.ndarray  # -1 for a time-out, whose time is the deadline
     upper: str
     lower: str
     groups: pd.DataFrame  # a row for each group, with the columns that it is named by
     group_of_trial: np.ndarray
+    deadline: float | None
+    sign: np.ndarray | None  # under stimulus coding, 1 where the upper choice is right, else -1
+    notes: tuple[str, ...]
+
+    @property
+    def timed_out(self) -> np.ndarray:
+        return self.choice < 0
+
+    @property
+    def side(self) -> np.ndarray:
+        """1 for the upper choice, -1 for the lower, and 0 for a time-out."""
+        return np.where(self.timed_out, 0.0, 2.0 * self.choice - 1)
 
 
 def _canonical(label: object) -> str:
@@ -98,16 +111,45 @@ def _seconds(table: Table, name: str, unit: str | None, group_of_trial: np.ndarr
     return rt
 
 
-def _without_gaps(table: Table, used: list[str], drop: bool) -> Table:
+def _without_gaps(table: Table, used: list[str], responses: list[str], drop: bool) -> Table:
     gaps = table.frame[[name for name in dict.fromkeys(used) if name in table.frame]].isna()
     for name in () if drop else gaps:
         if (rows := gaps[name].to_numpy()).any():
             raise InputError(
                 f"{table.place(rows)}: column {name!r} has no value in "
                 f"{counted(int(rows.sum()), 'row')}. "
-                "Fill it in, or add --drop-missing to leave such rows out."
+                "Fill it in, or add --drop-missing to leave such rows out"
+                + (", or --deadline if they are time-outs." if name in responses else ".")
             )
     return table.without(gaps.any(axis=1).to_numpy(), "with a missing value (--drop-missing)")
+
+
+def _timed_out(table: Table, rt: str, choice: str, unit: str | None, deadline: float) -> np.ndarray:
+    """Find the rows with no response before the deadline, however the file shows that."""
+    no_time, no_choice = (table.frame[name].isna().to_numpy() for name in (rt, choice))
+    seconds = np.full(no_time.size, np.nan)
+    if not no_time.all():
+        seconds[~no_time] = cells.numbers(table.without(no_time, ""), rt) / UNITS[unit or "s"]
+    late = (seconds >= deadline) | no_choice & ~(seconds > 0)
+    if late.mean() > 0.9:
+        raise InputError(
+            f"--deadline {deadline:g} s makes time-outs of {late.mean():.0%} of the trials. "
+            "Give it in seconds, and add --rt-unit ms if the times are milliseconds."
+        )
+    return late
+
+
+def _signs(table: Table, name: str, upper: str, lower: str) -> np.ndarray:
+    codes, spellings = pd.factorize(table.frame[name])
+    meaning = {_canonical(upper): 1.0, _canonical(lower): -1.0}
+    signs = np.array([meaning.get(_canonical(spelling), 0) for spelling in spellings])[codes]
+    if (unknown := signs == 0).any():
+        raise InputError(
+            f"{table.place(unknown)}: --stimulus column {name!r} has "
+            f"{str(spellings[codes[unknown][0]])!r}, but must name the right choice: "
+            f"{upper} or {lower}."
+        )
+    return signs
 
 
 def check(
@@ -121,6 +163,9 @@ def check(
     formula_of: Mapping[str, str],
     where: str | None,
     drop_missing: bool,
+    deadline: float | None,
+    stimulus: str | None,
+    coding: str,
 ) -> Trials:
     """Select, check and code the trials of a table."""
     for name in by:
@@ -129,12 +174,34 @@ def check(
     if where is not None:
         table = table.without(~formulas.condition(table, where, "--where"), "by --where")
     covariates = [name for formula in formula_of.values() for name in formulas.names_in(formula)]
-    table = _without_gaps(table, [rt, choice, *by, *covariates], drop_missing)
+    table = _without_gaps(table, [*by, *covariates, stimulus or ""], [], drop_missing)
+    late = np.zeros(len(table.frame), bool)
+    if deadline is not None:
+        late = _timed_out(table, rt, choice, rt_unit, deadline)
+    gaps = table.frame[[rt, choice]].isna().any(axis=1).to_numpy() & ~late
+    if not drop_missing:
+        _without_gaps(table.without(late, ""), [rt, choice], [rt, choice] * (not deadline), False)
+    table, late = table.without(gaps, "with no response (--drop-missing)"), late[~gaps]
 
     keys = pd.DataFrame({name: cells.labels(table, name) for name in by}, index=table.frame.index)
     group_of_trial = np.zeros(len(keys), np.int64)
     if by:
         group_of_trial = keys.groupby(list(by), observed=True).ngroup().to_numpy()
     groups = keys.iloc[np.unique(group_of_trial, return_index=True)[1]].reset_index(drop=True)
-    seconds = _seconds(table, rt, rt_unit, group_of_trial)
-    return Trials(table, seconds, *_choices(table, choice, upper), groups, group_of_trial)
+    answered, seconds = table.without(late, ""), np.full(late.size, deadline or np.nan, float)
+    seconds[~late] = _seconds(answered, rt, rt_unit, group_of_trial[~late])
+    choices = np.full(late.size, -1, np.int8)
+    choices[~late], upper, lower = _choices(answered, choice, upper)
+
+    notes = (
+        [f"Time-outs: {late.sum():,} had no response before {deadline:g} s."] if deadline else []
+    )
+    sign = None if stimulus is None else _signs(table, stimulus, upper, lower)
+    if sign is not None and coding == "accuracy":
+        choices = np.where(late, -1, (choices == 1) == (sign > 0)).astype(np.int8)
+        sign, upper, lower = None, "correct", "error"
+    elif sign is not None:
+        notes.append(f"Stimulus coding: the drift is toward the choice that {stimulus} names.")
+    return Trials(
+        table, seconds, choices, upper, lower, groups, group_of_trial, deadline, sign, tuple(notes)
+    )
