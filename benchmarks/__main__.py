@@ -7,11 +7,18 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
 
-from benchmarks import attention, ddm_fit, harness
+from benchmarks import attention, ddm_fit, deadline, harness, learning, recovery, stopping
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--quick", action="store_true", help="only what takes under a minute")
-SUBJECTS = {"ddm": ddm_fit, "attention": attention}
+SUBJECTS = {
+    "ddm": ddm_fit,
+    "recovery": recovery,
+    "stopping": stopping,
+    "attention": attention,
+    "learning": learning,
+    "deadline": deadline,
+}
 parser.add_argument("--only", choices=SUBJECTS, help="one subject")
 options = parser.parse_args()
 jax.config.update("jax_enable_x64", True)

@@ -19,7 +19,7 @@ from rich.table import Table
 
 @dataclass
 class Row:
-    """One measurement. `error` is in log-likelihood, or for attention the relative duality gap."""
+    """One measurement. docs/benchmarks.md says what `error` is for each subject."""
 
     work: str
     seconds: float | None = None

@@ -169,6 +169,7 @@ def test_demo_says_it_is_simulated_and_recovers_the_truth(run, tmp_path):
         "docs/attention.md",
         "docs/ddm.md",
         "docs/fitting.md",
+        "docs/other-tools.md",
         "docs/simulation.md",
         "docs/stopping.md",
     ],

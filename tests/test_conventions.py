@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("_quick_compiling")
 # A separation of 3, a start uniform on 1.5 to 2.1 above the lower boundary, a delay of 0.2 to 0.4.
 SAME = {
     "hddm": {"v": 1, "a": 3, "z": 0.6, "t": 0.3, "sv": 0.5, "sz": 0.2, "st": 0.2},
-    "HSSM": {"v": 1, "a": 1.5, "z": 0.6, "t": 0.3, "sv": 0.5, "sz": 0.1, "st": 0.1},
+    "HSSM": {"v": 1, "a": 1.5, "z": 0.6, "t": 0.3, "sv": 0.5, "sz": 0.3, "st": 0.1},
     "fast-dm": {"v": 1, "a": 3, "zr": 0.6, "t0": 0.3, "sv": 0.5, "szr": 0.2, "st0": 0.2},
     "rtdists": {"v": 1, "a": 3, "z": 1.8, "t0": 0.2, "sv": 0.5, "sz": 0.6, "st0": 0.2, "s": 1},
 }

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import equinox as eqx
+import forward_equation
 import jax
 import jax.numpy as jnp
 import lattice
@@ -10,7 +12,7 @@ import numpy as np
 import pytest
 from jax.tree_util import Partial
 from numpy.testing import assert_allclose
-from scipy import integrate, optimize, stats
+from scipy import integrate, interpolate, optimize, stats
 
 from jaxattn import ddm, stopping
 from jaxattn.stopping import _canonical, collocation
@@ -88,6 +90,21 @@ def test_gradients_match_differences():
     x, function = np.array([0.05, 1.3, 0.8]), jax.jit(quantities)
     steps = [(function(x + step) - function(x - step)) / 2e-6 for step in 1e-6 * np.eye(3)]
     assert_allclose(jax.jit(jax.jacrev(quantities))(x), np.transpose(steps), rtol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("_quick_compiling")
+@pytest.mark.parametrize("x64", [True, False])
+def test_first_passage_through_the_optimal_boundary(x64):
+    t = np.array([0.2, 0.7, 2.0, 5.0, 12.0])
+    for prior_sd in (0.6, 6.0):
+        rule = stopping.UncertainDifference(0.05, prior_sd, 0.5**0.5)
+        curve = interpolate.CubicSpline(knots := np.linspace(0, 3.6, 4000) ** 2, rule(knots))
+        expected = forward_equation.log_density(curve, curve.derivative(), 0.4, 0.1, t, nodes=80)
+        with jax.enable_x64(x64):
+            model = ddm.DDM(0.4, stopping.UncertainDifference(0.05, prior_sd, 0.5**0.5), start=0.1)
+            found = eqx.filter_jit(ddm.DDM.log_prob)(model, t[:, None], np.array([0, 1]))
+        assert_allclose(found, expected, atol=1e-4 if x64 else 2e-3, rtol=2e-5 if x64 else 1e-3)
 
 
 def payoff(boundary, rule, lead):
@@ -260,7 +277,7 @@ def test_the_optimal_boundary_implies_its_own_cost():
         (lambda: stopping.UncertainDifference(1, -1, 1), "prior_sd must be positive"),
         (lambda: stopping.UncertainDifference(1, 1, np.nan), "noise must be positive"),
         (lambda: stopping.UncertainDifference(1, 1e12, 1), "prior_sd must be at most"),
-        (lambda: stopping.UncertainDifference(1, 1, 1)(-1), "t must be 0 or more"),
+        (lambda: stopping.UncertainDifference(1, 1, 1)(-1), "t must be finite and not negative"),
         (lambda: stopping.CertainDifference(1, 0), "difference must be positive"),
         (
             lambda: ddm.DDM(0, stopping.UncertainDifference(0.05, 1, 1), start=3),

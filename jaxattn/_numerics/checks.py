@@ -49,8 +49,8 @@ def positive(name: str, value: Array) -> Requirement:
 
 
 def not_negative(name: str, value: Array) -> Requirement:
-    """Require a value from zero up, infinity included."""
-    return Requirement(name, value, value >= 0, "0 or more")
+    """Require a finite value from zero up."""
+    return Requirement(name, value, (value >= 0) & (value < np.inf), "finite and not negative")
 
 
 def probability(name: str, value: Array) -> Requirement:

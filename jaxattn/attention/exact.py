@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import as_parameter
 from jaxattn._numerics.batch_last import chunk_size, over_batch
-from jaxattn._numerics.checks import Requirement, enforce, is_concrete, on_host, spoil
+from jaxattn._numerics.checks import enforce, is_concrete, not_negative, on_host, spoil
 from jaxattn.attention import _homotopy
 from jaxattn.attention._face import as_optimum
 from jaxattn.attention._prior import (
@@ -30,8 +30,7 @@ from jaxattn.attention.status import Status, raise_bad_input
 def check_times(t: ArrayLike) -> Array:
     """Return times as an array, refusing concrete ones that are negative or not finite."""
     t = as_parameter(t)
-    given = on_host(t)
-    enforce([Requirement("t", given, (given >= 0) & (given < np.inf), "finite and not negative")])
+    enforce([not_negative("t", on_host(t))])
     return t
 
 

@@ -16,16 +16,21 @@ class _Convention(NamedTuple):
     names: tuple[str, ...]
     heights: int  # in its boundary parameter
     start_is_relative: bool
-    ranges: int = 1  # of its range parameters in the whole range
+    half_ranges: bool = False  # whose start range is then in units of evidence
     delay_is_earliest: bool = False
     noise: str | None = None
+
+    def units(self, height: Any) -> tuple[Any, Any, int]:
+        """Return our size of 1 in its start, its start range and its non-decision range."""
+        span = 2 * height if self.start_is_relative else 1
+        return (span, 2, 2) if self.half_ranges else (span, span, 1)
 
 
 _CONVENTIONS = {
     "hddm": _Convention(("v", "a", "z", "t", "sv", "sz", "st"), 2, True),
-    "hssm": _Convention(("v", "a", "z", "t", "sv", "sz", "st"), 1, True, ranges=2),
+    "hssm": _Convention(("v", "a", "z", "t", "sv", "sz", "st"), 1, True, half_ranges=True),
     "fast-dm": _Convention(("v", "a", "zr", "t0", "sv", "szr", "st0"), 2, True),
-    "rtdists": _Convention(("v", "a", "z", "t0", "sv", "sz", "st0"), 2, False, 1, True, "s"),
+    "rtdists": _Convention(("v", "a", "z", "t0", "sv", "sz", "st0"), 2, False, False, True, "s"),
 }
 _PYDDM: dict[str, Any] = {
     "drift": 0,
@@ -78,15 +83,15 @@ def to_parameters(model: DDM, tool: str) -> dict[str, Any]:
         raise ValueError(f"{tool}'s parameters describe a constant boundary with no lapses")
     sd, starts, delays = (0 if getattr(model, n) is None else getattr(model, n) for n in SPREADS)
     height, unit = model.boundary.height, 1 if convention.noise else model.noise
-    span = 2 * height if convention.start_is_relative else 1
+    span, start_unit, delay_unit = convention.units(height)
     values = (
         model.drift / unit,
         convention.heights * height / unit,
         (model.start + height) / span,
         model.non_decision - convention.delay_is_earliest * delays / 2,
         sd / unit,
-        starts / span / convention.ranges,
-        delays / convention.ranges,
+        starts / start_unit / (unit if convention.half_ranges else 1),
+        delays / delay_unit,
     )
     named = dict(zip(convention.names, values, strict=True))
     used = {n: v for n, v in named.items() if n in convention.names[:4] or np.any(v)}
@@ -113,7 +118,7 @@ def from_parameters(tool: str, **parameters: Any) -> DDM:
         raise ValueError(f"{absent[0]} must be given")
     drift, size, _, delay, sd, starts, delays = (given.get(name, 0) for name in convention.names)
     height: Any = size / convention.heights
-    span = 2 * height if convention.start_is_relative else 1
+    span, start_unit, delay_unit = convention.units(height)
     return DDM(
         drift,
         Constant(height),
@@ -121,6 +126,6 @@ def from_parameters(tool: str, **parameters: Any) -> DDM:
         given.get(convention.names[2], height / span) * span - height,
         delay + convention.delay_is_earliest * delays / 2,
         drift_sd=sd,
-        start_range=starts * span * convention.ranges,
-        non_decision_range=delays * convention.ranges,
+        start_range=starts * start_unit,
+        non_decision_range=delays * delay_unit,
     )

@@ -23,6 +23,7 @@ from jaxattn._numerics.checks import (
     finite,
     is_concrete,
     is_zero,
+    not_negative,
     on_host,
     positive,
     probability,
@@ -118,13 +119,12 @@ class DDM(eqx.Module):
             own, first_height = self.boundary.requirements(), self.boundary.first_height()
         else:
             own, first_height = [], UserBoundary(self.boundary)(jnp.zeros((), self.start.dtype))
-        waits = (self.non_decision >= 0) & (self.non_decision < np.inf)
         return [
             *own,
             Requirement("boundary", first_height, first_height > 0, "positive at time 0"),
             Requirement("start", self.start, abs(self.start) < first_height, "inside the boundary"),
             positive("noise", self.noise),
-            Requirement("non_decision", self.non_decision, waits, "finite and not negative"),
+            not_negative("non_decision", self.non_decision),
             probability("lapse", self.lapse),
             positive("lapse_max", self.lapse_max),
             *self._spread_requirements(first_height),
@@ -132,7 +132,7 @@ class DDM(eqx.Module):
 
     def _spread_requirements(self, first_height: Array) -> Iterator[Requirement]:
         if (sd := self.drift_sd) is not None:
-            yield Requirement("drift_sd", sd, (sd >= 0) & (sd < np.inf), "finite and not negative")
+            yield not_negative("drift_sd", sd)
         if (width := self.start_range) is not None:
             inside = (width >= 0) & (abs(self.start) + width / 2 < first_height)
             yield Requirement("start_range", width, inside, "0 or more, and inside the boundary")

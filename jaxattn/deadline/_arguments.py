@@ -15,6 +15,7 @@ from jaxattn._numerics.checks import (
     all_hold,
     enforce,
     is_concrete,
+    not_negative,
     on_host,
     probability,
 )
@@ -58,10 +59,6 @@ def count(name: str, value: Any, least: int, most: int) -> int:
             f"{name} must be a fixed whole number from {least} to {most:,}, but is {value!r}"
         )
     return whole
-
-
-def not_negative(name: str, value: Array) -> Requirement:
-    return Requirement(name, value, (value >= 0) & (value < np.inf), "finite and not negative")
 
 
 def whole(name: str, value: Array, most: int) -> Requirement:

@@ -15,10 +15,6 @@ from jaxattn._numerics.checks import Requirement, enforce, is_concrete, on_host,
 Rule = Callable[[str, Array], Requirement]
 
 
-def not_negative(name: str, value: Array) -> Requirement:
-    return Requirement(name, value, (value >= 0) & (value < np.inf), "finite and not negative")
-
-
 def a_discount(name: str, value: Array) -> Requirement:
     return Requirement(name, value, (value > 0) & (value <= 1), "above 0, and at most 1")
 

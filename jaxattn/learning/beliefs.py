@@ -16,7 +16,7 @@ from jax.scipy import special
 from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import cast, common_dtype
-from jaxattn._numerics.checks import finite, positive, probability, spoil
+from jaxattn._numerics.checks import finite, not_negative, positive, probability, spoil
 from jaxattn.learning import _draws
 from jaxattn.learning._arguments import (
     Rule,
@@ -25,7 +25,6 @@ from jaxattn.learning._arguments import (
     broadcast_shape,
     by_alternative,
     checked,
-    not_negative,
     whole,
 )
 from jaxattn.learning._loops import for_each

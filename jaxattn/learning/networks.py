@@ -19,9 +19,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from numpy.polynomial import legendre
 
-from jaxattn._numerics.checks import finite
+from jaxattn._numerics.checks import finite, not_negative
 from jaxattn._numerics.estimate import Estimate
-from jaxattn.learning._arguments import alike, by_alternative, not_negative
+from jaxattn.learning._arguments import alike, by_alternative
 from jaxattn.learning._normal import upper_tail
 from jaxattn.learning._replications import replicate, replication_count
 

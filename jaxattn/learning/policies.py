@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.checks import Requirement, finite, positive, probability
+from jaxattn._numerics.checks import Requirement, finite, not_negative, positive, probability
 from jaxattn.learning import knowledge
-from jaxattn.learning._arguments import Rule, checked, not_negative
+from jaxattn.learning._arguments import Rule, checked
 from jaxattn.learning.beliefs import Belief, Running
 from jaxattn.learning.problem import Problem, State
 

@@ -7,14 +7,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import cast, common_dtype
-from jaxattn._numerics.checks import finite, probability
-from jaxattn.learning._arguments import (
-    a_discount,
-    by_alternative,
-    checked,
-    not_negative,
-    whole,
-)
+from jaxattn._numerics.checks import finite, not_negative, probability
+from jaxattn.learning._arguments import a_discount, by_alternative, checked, whole
 from jaxattn.learning.beliefs import Belief, Beta, Running
 
 MOST_BUDGET = 10**7

@@ -1,6 +1,6 @@
 """The figure of a policy: where it goes on, and one subject's way through it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -72,7 +72,7 @@ def _policy(
 
 def _beliefs(axes: Axes, ends: Continuation, subject: Subject, limits: tuple[float, float]) -> None:
     at = (subject.sample_times, subject.sample_states)
-    bars = {"color": "#A9D8B8", "linewidth": 9}
+    bars: dict[str, Any] = {"color": "#A9D8B8", "linewidth": 9}
     axes.vlines(
         at[0], ends.lower[at].clip(*limits), ends.upper[at].clip(*limits), label="go on", **bars
     )
