@@ -94,7 +94,7 @@ def test_an_inaccurate_fit_is_refined_or_withheld(monkeypatch):
     assert (refined.numerical_error <= allowed).all()
     assert_allclose(refined.log_likelihood, coarse.log_likelihood, atol=1e-4)
 
-    monkeypatch.setattr(search, "_RESOLUTIONS", (1,))
+    monkeypatch.setattr(search._Search, "resolutions", (1,))
     withheld = jaxattn.fit(trials, **options)
     assert (withheld.table.status == "inaccurate").all()
     assert withheld.table[["log_likelihood", "aic", "g", "h", "drift"]].isna().all(axis=None)

@@ -86,6 +86,13 @@ def test_time_outs_are_censored_trials(name, shape):
         assert_allclose(again.log_likelihood, row.log_likelihood, rtol=1e-12)
 
 
+def test_blank_rows_that_may_be_time_outs_are_refused(tmp_path):
+    (path := tmp_path / "trials.csv").write_text("rt,choice\n0.5,1\n,\n0.7,0\n")
+    for table, place in ((path, "line 2"), (pd.read_csv(path), "row 0")):
+        with pytest.raises(ValueError, match=f"{place}: the next row holds no trial"):
+            jaxattn.fit(table, deadline=2)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "spreads", [{"drift_sd": 0.9, "non_decision_range": 0.25}, {"start_range": 1.0}]

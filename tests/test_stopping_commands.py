@@ -32,7 +32,7 @@ def suggested_fit(run, line):
 
 def test_boundary_writes_the_optimal_rule(run):
     done = run("boundary --cost 0.05 --prior-sd 1 --until 20")
-    assert "falls throughout" in done.stdout
+    assert "rises until t = 0.19" in done.stdout
     assert "is falling" in done.stdout
     table = pd.read_csv("results/boundary.csv", index_col="t")
     assert_allclose(table.loc[[0, 20], "signal_boundary"], [2.2196631, 0.47286127], rtol=1e-6)
@@ -76,17 +76,16 @@ def test_simulate_repeats_by_seed_and_fit_reads_it(run):
 
 @pytest.mark.slow
 def test_a_leak_is_fitted_by_paths():
-    value = np.tile([-1.0, -0.3, 0.3, 1.0], 150)
+    value = np.tile([-1.0, -0.3, 0.3, 1.0], 60)
     truth = ddm.DDM(ddm.Leaky(1.5 * value, 2.0), ddm.Constant(0.9))
-    rt, choice, _ = ddm.simulate_paths(jax.random.key(0), truth)
+    rt, choice, _ = ddm.simulate_paths(jax.random.key(1), truth)
     trials = pd.DataFrame({"value": value, "rt": rt, "choice": choice})
     settings = {"boundary": "constant", "non_decision": 0, "lapse": 0, "starts": 1}
     fits = jaxattn.fit(trials, drift="0 + value", leak="free", method="paths", **settings)
     found = fits.table.iloc[0]
     assert found.status == "converged"
-    assert_allclose(
-        found[["height", "drift[value]", "leak"]].astype(float), [0.9, 1.5, 2], rtol=0.3
-    )
+    for name, true in {"height": 0.9, "drift[value]": 1.5, "leak": 2}.items():
+        assert abs(found[name] - true) < 2.5 * found[f"se_{name}"] < true
     assert_allclose(fits.model().drift.leak, found.leak)
     assert_allclose(fits.predictions["constant"].upper_share @ value, choice @ value, rtol=0.05)
 

@@ -120,7 +120,7 @@ def _diagnostics(fits: Fits) -> None:
     if len(good) and fits.study.options.by_paths:
         error = (
             f" Largest standard error of a log-likelihood: {good['log_likelihood_se'].max():.2g}."
-            f" Finer paths would move no estimate over {good['estimate_shift'].max():.2f}"
+            f" Finer paths moved no estimate over {good['estimate_shift'].max():.2f}"
             " of its standard error."
         )
     say(f"\n{len(good)} of {counted(len(table), 'fit')} converged.{error}")

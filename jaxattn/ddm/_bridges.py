@@ -61,7 +61,9 @@ def _tilt(process: Process, side: Array, t: Array, dt: Array, x: Array, z: Array
     ends = side * jnp.stack([x, (x + z) / 2, z])
     drift, slope = jax.jvp(lambda x: process.velocity(t, x), (ends,), (jnp.ones_like(ends),))
     work = side * (z - x) * (drift[0] + 4 * drift[1] + drift[2]) / 6
-    return work - dt * (drift[0] ** 2 + slope[0] + drift[2] ** 2 + slope[2]) / 4
+    # Takahashi and Imada's term removes the part of the error that grows with the trial's length.
+    potential = (drift**2 + slope) / 2 + (dt * drift * slope) ** 2 / 24
+    return work - dt * (potential[0] + potential[2]) / 2
 
 
 def _noise(seed: Array, path: Array, count: int) -> tuple[Array, Array]:
@@ -80,6 +82,7 @@ def log_weights(
     steps, (height, target) = _plan(process, t, count)
     dt, dtype = t / count, t.dtype
 
+    @jax.checkpoint
     def advance(state: Any, inputs: Any) -> tuple[Any, None]:
         (x, exponent, factor), (step, along, across) = state, inputs
         y = x / step.height

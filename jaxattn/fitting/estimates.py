@@ -18,28 +18,28 @@ def unit_of_value(study: Study) -> int | None:
     return optimal.unit_term(drift.labels) if drift.fixed is None else None
 
 
-def _rescaling(study: Study, family: Family, x: np.ndarray) -> np.ndarray:
-    """Return the factor from fitted evidence to reported evidence, for each group."""
-    unit = unit_of_value(study) if family.name == "optimal" else None
-    if unit is None:
+def _reported_unit(study: Study, family: Family, x: np.ndarray) -> np.ndarray:
+    """Return the size of a reported unit of evidence in fitted ones, for each group."""
+    term = unit_of_value(study) if family.name == "optimal" else None
+    if term is None:
         return np.ones(len(x))
-    slope = np.abs(study.coefficients("drift", np.arange(len(x)), x)[:, unit])
-    return 1 / np.where(slope > 0, slope, np.nan)
+    slope = np.abs(study.coefficients("drift", np.arange(len(x)), x)[:, term])
+    return np.where(slope > 0, slope, np.nan)
 
 
 def columns(study: Study, family: Family, x: np.ndarray) -> dict[str, np.ndarray]:
     """Return every parameter, fitted or fixed, given a row of x for each group."""
-    groups, factor = np.arange(len(x)), _rescaling(study, family, x)
+    groups, unit = np.arange(len(x)), _reported_unit(study, family, x)
     found: dict[str, np.ndarray] = {}
     for name, term in study.terms.items():
         values = np.full((len(x), 1), term.fixed)
         if term.fixed is None:
             values = np.where(term.estimable, study.coefficients(name, groups, x), np.nan)
-        values = values.T * (factor if name in _IN_EVIDENCE_UNITS else 1)
+        values = values.T / (unit if name in _IN_EVIDENCE_UNITS else 1)
         found |= dict(zip(term.labels, values, strict=True))
     shape = family.parameters(x.T, study.units, np)
     if family.name == "optimal":
-        return found | optimal.Problem.of(factor * shape[0], *shape[1:])._asdict()
+        return found | optimal.Problem.of(shape[0] / unit, *shape[1:])._asdict()
     return found | dict(zip(family.names, shape, strict=True))
 
 
@@ -51,10 +51,10 @@ def _model(values: dict[str, Any], boundary: Any, lapse_max: Any) -> ddm.DDM:
 
 def group_model(study: Study, family: Family, x: np.ndarray, group: int) -> ddm.DDM:
     """Return one group's model, in the reported units."""
-    factor, values = float(_rescaling(study, family, x)[group]), {}
+    unit, values = float(_reported_unit(study, family, x)[group]), {}
     for name, term in study.terms.items():
         own = study.on_trials(name, x, study.members[group])
-        own = own * (factor if name in _IN_EVIDENCE_UNITS else 1)
+        own = own / (unit if name in _IN_EVIDENCE_UNITS else 1)
         values[name] = float(own[0]) if term.matrix is None else own
     found: dict[str, Any] = {
         name: float(column[group]) for name, column in columns(study, family, x).items()
@@ -65,7 +65,7 @@ def group_model(study: Study, family: Family, x: np.ndarray, group: int) -> ddm.
     elif found["cost"] > 0:
         boundary = stopping.UncertainDifference(found["cost"], found["prior_sd"], found["noise"])
     else:
-        boundary = ddm.Constant(factor * family.parameters(x.T, study.units, np)[0][group])
+        boundary = ddm.Constant(family.parameters(x.T, study.units, np)[0][group] / unit)
     return _model(values, boundary, float(study.lapse_max[group]))
 
 

@@ -23,8 +23,9 @@ Progress = Callable[[str, str, int, int], None]
 _GAIN_LEFT, _ERROR_ALLOWED, _LARGE_GROUP = 1e-5, 1e-3, 10_000
 # A direction is flat if its standard error is ten times the natural size of its variables.
 _LEAST_CURVATURE = 1e-2
-# A simulated fit is accepted if finer, fresh paths would move it under this many standard errors.
-_SHIFT_ALLOWED = 0.25
+# In standard errors: how far finer, fresh paths may move a simulated fit. The error that is left
+# after the move is about half as great.
+_SHIFT_ALLOWED = 0.7
 # No density of response times is this many times higher than 1/(interquartile range).
 _SPIKE = 100.0
 
@@ -80,6 +81,7 @@ class Optima:
 class _Audit(NamedTuple):
     """A finer look at some optima."""
 
+    x: np.ndarray
     value: np.ndarray
     peak: np.ndarray
     accurate: np.ndarray
@@ -137,7 +139,7 @@ class _Search:
         value, peak = self._judge(resolution, groups, found.x)
         with np.errstate(invalid="ignore"):
             error = np.abs(value + found.value * self.study.sizes[groups])
-        return _Audit(value, peak, error <= _ERROR_ALLOWED * self.slack[groups])
+        return _Audit(found.x, value, peak, error <= _ERROR_ALLOWED * self.slack[groups])
 
     def _best_ends(self, resolution: int, groups: np.ndarray, starts: np.ndarray) -> np.ndarray:
         """Descend from every start, and return each group's best honest end."""
@@ -171,7 +173,7 @@ class _Search:
         self.report("compiling" if resolution == self.resolutions[0] else "refining", groups.size)
         self.likelihood.wait_for(first)
         found = self._polish(kind, groups, self._best_ends(resolution, groups, starts))
-        value, peak, accurate = self._audit(resolution, groups, found)
+        x, value, peak, accurate = self._audit(resolution, groups, found)
 
         sizes = self.study.sizes[groups]
         with np.errstate(invalid="ignore"):
@@ -186,7 +188,7 @@ class _Search:
         }
         optima = self.optima
         optima.x[groups], optima.log_likelihood[groups], optima.error[groups] = (
-            found.x,
+            x,
             value,
             error,
         )
@@ -243,9 +245,13 @@ class _SimulatedSearch(_Search):
         shift = np.sqrt((along**2 / np.maximum(curvatures, _LEAST_CURVATURE)).sum(1))
         self.optima.standard_error[groups] = np.sqrt(finer.variance)
         self.optima.shift[groups] = shift
-        return _Audit(
-            finer.value, finer.peak, (shift < _SHIFT_ALLOWED) & (finer.worst_error < 0.25)
+        # One Newton step takes the estimates to the finer paths' maximum.
+        steps = np.where(curvatures > 1, along / np.maximum(curvatures, 1), 0)
+        x = self.optima.box.clip(
+            groups, found.x + np.nan_to_num(np.einsum("pij,pj->pi", axes, steps))
         )
+        value = finer.value + (pull * (x - found.x)).sum(1) / 2
+        return _Audit(x, value, finer.peak, (shift < _SHIFT_ALLOWED) & (finer.worst_error < 0.25))
 
 
 def search(likelihoods: Sequence[Likelihood], progress: Progress) -> dict[str, Optima]:

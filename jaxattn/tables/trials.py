@@ -124,6 +124,18 @@ def _without_gaps(table: Table, used: list[str], responses: list[str], drop: boo
     return table.without(gaps.any(axis=1).to_numpy(), "with a missing value (--drop-missing)")
 
 
+def _refuse_blank_trials(table: Table) -> None:
+    """Where a row holds only a time and a choice, a blank one may be a time-out or nothing."""
+    narrow = np.array([len(source.header) <= 2 for source in table.sources])[table.source_of_row]
+    same_file = np.diff(table.source_of_row, append=-1) == 0
+    before_gap = narrow & same_file & (np.diff(table.position_of_row, append=0) > 1)
+    if before_gap.any():
+        raise InputError(
+            f"{table.place(before_gap)}: the next row holds no trial, and may be a time-out. "
+            "If it is, write the deadline as its time. If not, remove it."
+        )
+
+
 def _timed_out(table: Table, rt: str, choice: str, unit: str | None, deadline: float) -> np.ndarray:
     """Find the rows with no response before the deadline, however the file shows that."""
     no_time, no_choice = (table.frame[name].isna().to_numpy() for name in (rt, choice))
@@ -171,6 +183,8 @@ def check(
     for name in by:
         if name not in table.frame:
             raise no_such_column(table.sources[0].name, table.sources[0].header, name, "--by")
+    if deadline is not None:
+        _refuse_blank_trials(table)
     if where is not None:
         table = table.without(~formulas.condition(table, where, "--where"), "by --where")
     covariates = [name for formula in formula_of.values() for name in formulas.names_in(formula)]
@@ -181,7 +195,7 @@ def check(
     gaps = table.frame[[rt, choice]].isna().any(axis=1).to_numpy() & ~late
     if not drop_missing:
         _without_gaps(table.without(late, ""), [rt, choice], [rt, choice] * (not deadline), False)
-    table, late = table.without(gaps, "with no response (--drop-missing)"), late[~gaps]
+    table, late = table.without(gaps, "with a missing response (--drop-missing)"), late[~gaps]
 
     keys = pd.DataFrame({name: cells.labels(table, name) for name in by}, index=table.frame.index)
     group_of_trial = np.zeros(len(keys), np.int64)
