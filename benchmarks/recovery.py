@@ -10,18 +10,18 @@ import jaxattn
 from benchmarks.harness import Row, median_time, missing, once, verdict
 from jaxattn import ddm
 
-_SUBJECTS, _TRIALS = 500, 400
+_SUBJECTS = 500
 _VALUES = np.array([-1.5, -0.5, 0.5, 1.5])
 _TRUTH = {"drift[value]": 0.7, "g": 0.6, "h": 0.4, "non_decision": 0.3}
 
 
-def _coverage(time_outs: float) -> Row:
-    work = f"Recovery, {_SUBJECTS} x {_TRIALS} trials, hyperbolic, {time_outs:.0%} time-outs"
+def _coverage(trials: int, time_outs: float) -> Row:
+    work = f"Recovery, {_SUBJECTS} x {trials:,} trials, hyperbolic, {time_outs:.0%} time-outs"
     if note := missing("formulaic"):
         return Row(work, verdict=note)
     slope, g, h, delay = _TRUTH.values()
     model = ddm.DDM(slope * _VALUES, ddm.Hyperbolic(g, h), non_decision=delay)
-    shape = (_SUBJECTS, _TRIALS // _VALUES.size, _VALUES.size)
+    shape = (_SUBJECTS, trials // _VALUES.size, _VALUES.size)
     rt, choice = model.sample(jax.random.key(0), shape)
     columns = {"subject": np.arange(_SUBJECTS)[:, None, None], "value": _VALUES}
     columns |= {"rt": rt, "choice": choice}
@@ -64,4 +64,6 @@ def _spreads() -> Iterator[Row]:
 def rows(quick: bool) -> Iterator[Row]:
     if not quick:
         yield from _spreads()
-        yield from map(_coverage, (0, 0.15))
+        yield from (
+            _coverage(trials, share) for trials, share in ((400, 0), (400, 0.15), (3000, 0))
+        )
