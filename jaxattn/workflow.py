@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jax
 
-from jaxattn.fitting import likelihood, options, predictions, results, search
+from jaxattn.fitting import likelihood, options, predictions, search, tabulation
 from jaxattn.fitting.options import Setting
 from jaxattn.fitting.results import Fits
 from jaxattn.fitting.search import Progress
@@ -110,7 +110,7 @@ def fit(
     by = options.as_names(
         reading.FILE_COLUMN if by is None and len(reading.paths_of(table)) > 1 else by
     )
-    if clashes := results.reserved_columns(list(given)).intersection(by):
+    if clashes := tabulation.reserved_columns(list(given)).intersection(by):
         raise InputError(
             f"--by {clashes.pop()} has the name of a column of the results. Rename it."
         )
@@ -151,7 +151,7 @@ def _fit_study(study: Study, progress: Progress) -> Fits:
         ]
         optima = search.search(likelihoods, progress)
         predicted = predictions.for_shared_groups(likelihoods, optima)
-    return Fits(results.tabulate(study, optima), study, optima, predicted)
+    return Fits(tabulation.tabulate(study, optima), study, optima, predicted)
 
 
 def render(fits: Fits, title: str | None = None) -> dict[str, bytes]:

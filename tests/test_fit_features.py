@@ -74,6 +74,7 @@ def test_time_outs_are_censored_trials(name, shape):
     expected = np.where(late, np.log(model.survival(deadline)), model.log_prob(rt, choice == 1))
     assert_allclose(row.log_likelihood, expected.sum(), atol=5e-3)
     assert "Time-outs: 600" in repr(fits)
+    assert 0 < row.numerical_error < 1e-3
 
     for spelled in (
         trials.assign(rt=trials.rt.mask(late), choice=trials.choice.mask(late)),
@@ -84,6 +85,15 @@ def test_time_outs_are_censored_trials(name, shape):
     ):
         again = jaxattn.fit(spelled, deadline=deadline, **options).table
         assert_allclose(again.log_likelihood, row.log_likelihood, rtol=1e-12)
+
+
+@pytest.mark.slow
+def test_a_constant_weibull_has_no_standard_error_for_its_shape(study):
+    table = jaxattn.fit(study, drift="0 + value", boundary="weibull", by="subject").table
+    constant = table[np.isinf(table.scale)]
+    assert len(constant)
+    assert constant[["se_scale", "se_shape"]].isna().all(axis=None)
+    assert constant.se_height.notna().all()
 
 
 def test_blank_rows_that_may_be_time_outs_are_refused(tmp_path):

@@ -13,7 +13,7 @@ from jaxattn.ddm.accuracy import trend
 from jaxattn.tables import writing
 from jaxattn.tables.table import InputError
 
-OUTPUT_FILES = ("boundary.png", "summary.txt", "boundary.csv")
+OUTPUT_FILES = ("boundary.png", "boundary.txt", "boundary.csv")
 _ROWS = 201
 
 

@@ -13,8 +13,9 @@ from rich.text import Text
 
 from jaxattn.cli.common import printable
 from jaxattn.fitting.families import FAMILIES
+from jaxattn.fitting.optima import Status
 from jaxattn.fitting.results import Fits
-from jaxattn.fitting.search import Progress, Status
+from jaxattn.fitting.search import Progress
 from jaxattn.tables.table import counted, listing
 
 

@@ -16,7 +16,7 @@ from jaxattn.fitting.options import METHODS, flag
 from jaxattn.tables import writing
 from jaxattn.tables.table import MOST_ROWS, InputError, counted, listing
 
-OUTPUT_FILES = ("trials.png", "summary.txt", "trials.csv")
+OUTPUT_FILES = ("trials.png", "trials.txt", "trials.csv")
 _EXAMPLES, _EXAMPLE_TIMES = 12, 500
 
 

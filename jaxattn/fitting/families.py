@@ -51,6 +51,10 @@ class Family:
     def is_exact(self) -> bool:
         return self.solver == "exact"
 
+    def idle(self, x: np.ndarray) -> np.ndarray:
+        """Mark the variables that do nothing, as a Weibull's shape does with no collapse."""
+        return (np.arange(x.shape[1]) == 2) & (x[:, 1:2] == 0) & (self.name == "weibull")
+
     def heights(self, x: np.ndarray, units: Units, t: np.ndarray) -> np.ndarray:
         """Return b(t), with a row for each row of coordinates and element of the units."""
         values = self.parameters(x.T, units, np)

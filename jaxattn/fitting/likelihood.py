@@ -71,12 +71,21 @@ class Likelihood:
         self._per_block = tuple(name for name in PER_BLOCK if name in study.terms)
         self._per_trial = tuple(name for name in study.terms if name not in PER_BLOCK)
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether nothing is solved, summed or simulated, so that no finer look differs."""
+        study = self.study
+        averages = {"start_range", "non_decision_range"} & set(study.terms)
+        return self.family.is_exact and not (
+            averages or study.blocks.late_slots or study.options.by_paths
+        )
+
     def kind(self, resolution: int, *, gradient: bool) -> Kind:
         """Name one of this likelihood's kernels, and start compiling it in the background."""
         study = self.study
         symmetric, width = study.terms["start"].fixed == 0, study.blocks.rows.shape[1]
         by_paths = study.options.by_paths
-        if self.family.is_exact and not by_paths:
+        if self.is_exact:
             symmetric, resolution = False, 1
         kind = Kind(
             self._families,

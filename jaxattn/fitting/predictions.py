@@ -14,8 +14,8 @@ import numpy as np
 from jaxattn import ddm
 from jaxattn.fitting import estimates, kernels
 from jaxattn.fitting.likelihood import Likelihood
+from jaxattn.fitting.optima import Optima
 from jaxattn.fitting.options import OPTIONAL
-from jaxattn.fitting.search import Optima
 
 _MOST_TRIALS, _MOST_BLOCKS = 12_000, 150
 _GRID = np.geomspace(2e-3, 60, 256)  # decision times, in a group's time unit

@@ -4,9 +4,7 @@ An optimiser finds a solver's errors. So every optimum is evaluated again at twi
 resolution, and sought again at that resolution while the two disagree.
 """
 
-import enum
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +13,7 @@ from jaxattn._numerics import optimiser
 from jaxattn._numerics.optimiser import Box, Objective
 from jaxattn.fitting.kernels import Kind
 from jaxattn.fitting.likelihood import Likelihood
+from jaxattn.fitting.optima import Optima, Status
 
 # Told the boundary, what is being done, and how many groups of how many are finished.
 Progress = Callable[[str, str, int, int], None]
@@ -28,54 +27,6 @@ _LEAST_CURVATURE = 1e-2
 _SHIFT_ALLOWED = 0.7
 # No density of response times is this many times higher than 1/(interquartile range).
 _SPIKE = 100.0
-
-
-class Status(enum.StrEnum):
-    """How a fit ended. Only the first two come with numbers."""
-
-    CONVERGED = "converged"
-    NOT_IDENTIFIED = "not_identified"
-    NOT_CONVERGED = "not_converged"
-    INACCURATE = "inaccurate"
-    DEGENERATE = "degenerate"
-    TOO_FEW_TRIALS = "too_few_trials"
-
-    @property
-    def advice(self) -> str:
-        """What it means, and what to do."""
-        return _ADVICE[self]
-
-
-_ADVICE = {
-    Status.CONVERGED: "",
-    Status.NOT_IDENTIFIED: "Other estimates fit as well. Fix a parameter, or simplify the model.",
-    Status.NOT_CONVERGED: "No maximum was confirmed. Try more --starts, or fix a parameter.",
-    Status.INACCURATE: "The likelihood is too inaccurate. Fix a parameter, or change --boundary.",
-    Status.DEGENERATE: "The likelihood spikes on a few trials. Fix --non-decision, or add trials.",
-    Status.TOO_FEW_TRIALS: "There are too few trials for the parameters. Pool groups, or fix some.",
-}
-
-
-@dataclass
-class Optima:
-    """One boundary's fits, with a row for each group."""
-
-    x: np.ndarray
-    log_likelihood: np.ndarray
-    error: np.ndarray
-    standard_error: np.ndarray  # of a simulated log-likelihood
-    shift: np.ndarray  # of simulated estimates under finer paths, in standard errors
-    status: np.ndarray
-    box: Box
-    information: np.ndarray  # minus the Hessian of the log-likelihood
-
-    @property
-    def has_numbers(self) -> np.ndarray:
-        return (self.status == Status.CONVERGED) | (self.status == Status.NOT_IDENTIFIED)
-
-    @property
-    def parameter_counts(self) -> np.ndarray:
-        return (self.box.lower < self.box.upper).sum(1)
 
 
 class _Audit(NamedTuple):
@@ -162,10 +113,8 @@ class _Search:
 
     def _polish(self, kind: Kind, groups: np.ndarray, x: np.ndarray) -> optimiser.Minimum:
         objective, box = self._problems(kind, groups)
-        if "shape" in self.family.names:
-            # With no collapse a Weibull's shape does nothing, but that is no flat direction.
-            idle = x[:, 1] == 0
-            x[idle, 2] = box.lower[idle, 2] = box.upper[idle, 2] = 0
+        idle = self.family.idle(x)
+        x[idle] = box.lower[idle] = box.upper[idle] = 0
         return optimiser.polish(objective, x, box, self.tolerance[groups])
 
     def _attempt(self, resolution: int, groups: np.ndarray, starts: np.ndarray) -> None:
@@ -201,8 +150,7 @@ class _Search:
         optima = self.optima
         groups = np.flatnonzero(self.study.responded > optima.parameter_counts)
         starts = self.study.starts(self.family)[groups]
-        is_exact = self.family.is_exact and not self.study.options.by_paths
-        for resolution in self.resolutions[: 1 if is_exact else None]:
+        for resolution in self.resolutions[: 1 if self.likelihood.is_exact else None]:
             if groups.size:
                 self._attempt(resolution, groups, starts)
             status = optima.status
@@ -236,9 +184,8 @@ class _SimulatedSearch(_Search):
 
     def _audit(self, resolution: int, groups: np.ndarray, found: optimiser.Minimum) -> _Audit:
         finer = self.likelihood.totals(self._kinds(resolution)[2], groups, found.x)
-        pull = finer.gradient * self.optima.box.movable(groups, found.x, -finer.gradient)
-        if "shape" in self.family.names:
-            pull[found.x[:, 1] == 0, 2] = 0
+        lower, upper = (limit[groups] for limit in self.optima.box)
+        pull = finer.gradient * ((lower < found.x) & (found.x < upper) & ~self.family.idle(found.x))
         information = np.nan_to_num(found.hessian) * self.study.sizes[groups, None, None]
         curvatures, axes = np.linalg.eigh(information)
         along = np.einsum("pij,pi->pj", axes, pull)

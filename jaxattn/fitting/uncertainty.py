@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxattn.fitting import estimates
 from jaxattn.fitting.families import Family
-from jaxattn.fitting.search import Optima, Status
+from jaxattn.fitting.optima import Optima, Status
 from jaxattn.fitting.study import Study
 
 _STEP = 1e-6
@@ -47,7 +47,7 @@ def standard_errors(
     An estimate on a limit has none, and the others' are for that one held where it is.
     """
     converged, (lower, upper) = optima.status == Status.CONVERGED, optima.box
-    free = (lower < optima.x) & (optima.x < upper) & converged[:, None]
+    free = (lower < optima.x) & (optima.x < upper) & converged[:, None] & ~family.idle(optima.x)
     both, identity = free[:, :, None] & free[:, None, :], np.eye(optima.x.shape[1])
     covariance = np.linalg.inv(np.where(both, optima.information, identity)) * both
 
@@ -72,6 +72,8 @@ def standard_errors(
         # A column that no free variable moves is fixed, or on a limit.
         sizes = np.abs([values[name] for name in fitted])
         found = dict(zip(fitted, np.where(errors > 1e-7 * sizes, errors, np.nan), strict=True))
+    for i, name in enumerate(family.names):
+        found[name][_pressed(optima)[:, i]] = np.nan
 
     spread = np.sqrt(np.abs(np.diagonal(covariance, axis1=1, axis2=2)))
     weak = {
