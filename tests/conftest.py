@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,15 @@ import pandas as pd
 import pytest
 
 from jaxattn import ddm
+
+# Tracing makes millions of small objects, and sweeping them often is slow.
+gc.set_threshold(100_000)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _bounded_memory():
+    yield
+    jax.clear_caches()
 
 
 @pytest.fixture(autouse=True)

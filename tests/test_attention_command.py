@@ -87,6 +87,7 @@ def test_the_manual_shows_what_the_hotel_example_prints(tmp_path):
     assert run(tmp_path, DOCS / "hotel.csv").returncode == 2
 
 
+@pytest.mark.slow
 def test_a_path_that_cannot_be_followed_is_never_given_as_the_plan(tmp_path):
     (tmp_path / "prior.csv").write_text(",=a,$b,weight\n=a,10,-3,1\n$b,-3,1,4\n")
     done = run(tmp_path, "prior.csv", "--stopping-time", "0.25", "--stopping-time", "1")

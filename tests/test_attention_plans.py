@@ -146,6 +146,7 @@ def test_comparative_statics_of_the_equilibrium():
     assert_allclose(slopes, [-0.5 / np.sqrt(0.7), -np.sqrt(0.7)], rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_no_deviation_pays_among_three_unequal_providers():
     prior, rates = cases.prior("three attributes"), np.array([0.3, 0.5, 1.0])
     found = providers.equilibrium(*prior, rates)

@@ -173,6 +173,7 @@ def test_derivatives_in_both_modes(function):
         assert_allclose(reverse(x), expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_derivatives_at_a_tie_and_at_a_zero_budget():
     def first(variance):
         return attention.path(jnp.diag(jnp.array([variance, 1.0])), [1, 1]).at(2.0)[0]

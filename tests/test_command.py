@@ -150,12 +150,14 @@ def test_a_full_disk_leaves_the_old_results_whole(study, tmp_path, monkeypatch):
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+@pytest.mark.slow
 def test_demo_says_it_is_simulated_and_recovers_the_truth(run, tmp_path):
     (tmp_path / "jaxattn-demo").mkdir()
     done = run("demo")
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("Simulated data")
-    pairs = pd.DataFrame(re.findall(r"(\d\.\d+) \((\d\.\d+)\)", done.stdout), dtype=float)
+    recovered = done.stdout.partition("Recovered")[2]
+    pairs = pd.DataFrame(re.findall(r"(\d\.\d+) \((\d\.\d+)\)", recovered), dtype=float)
     assert len(pairs) == 24
     assert_allclose(pairs[0], pairs[1], atol=0.1)
     assert "Simulated" in (tmp_path / "jaxattn-demo-2/summary.txt").read_text()

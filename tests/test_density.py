@@ -53,6 +53,7 @@ def test_random_boundaries_match_the_forward_equation(name):
 
 
 @pytest.mark.parametrize("name", ["exponential", "hyperbolic", "weibull"])
+@pytest.mark.slow
 def test_default_resolution_under_jit_matches_a_finer_solve(name):
     def columns(cases):
         return [np.array(column) for column in zip(*cases, strict=True)]

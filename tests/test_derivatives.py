@@ -54,6 +54,7 @@ SUMMARIES = {
 
 
 @pytest.mark.parametrize("summary", SUMMARIES)
+@pytest.mark.slow
 def test_first_and_second_derivatives_of_summaries(summary):
     first = jax.value_and_grad(lambda x: SUMMARIES[summary](model_at("linear", x)).sum())
     x, direction = np.array(COMMON + PARAMETERS["linear"]), np.linspace(0.2, 1, 8)

@@ -53,6 +53,7 @@ def test_optimum_matches_scipy_and_the_table_matches_the_model(study):
         ("weibull", {"height": 1.4, "scale": 2.0, "shape": 3.0}),
     ],
 )
+@pytest.mark.slow
 def test_parameters_are_recovered(name, truth):
     model = ddm.DDM(
         0.6, getattr(ddm, name.title())(**truth), non_decision=0.3, lapse=0.02, lapse_max=5
@@ -83,6 +84,7 @@ def test_limits_are_reached_exactly_and_flagged():
     assert table.loc[("abrupt", "hyperbolic"), ["g", "at_limit"]].tolist() == [0, "g"]
 
 
+@pytest.mark.slow
 def test_an_inaccurate_fit_is_refined_or_withheld(monkeypatch):
     trials = simulated(ddm.DDM(0.5, ddm.Hyperbolic(0.1, 0.6)), 500)
     options = {"boundary": ("exponential", "hyperbolic"), "non_decision": 0, "lapse": 0}

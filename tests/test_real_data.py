@@ -117,6 +117,7 @@ STUDIES = {
 
 
 @pytest.mark.parametrize("name", STUDIES)
+@pytest.mark.slow
 def test_fits_agree_with_pyddm(data_folder, name):
     options, group = STUDIES[name]
     fits = jaxattn.fit(data_folder / name, boundary=("constant", "exponential"), **options)

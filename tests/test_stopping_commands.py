@@ -90,6 +90,7 @@ def test_a_leak_is_fitted_by_paths():
     assert_allclose(fits.predictions["constant"].upper_share @ value, choice @ value, rtol=0.05)
 
 
+@pytest.mark.slow
 def test_an_optimal_fit_is_in_the_units_of_the_ratings(study):
     settings = {"drift": "0 + value", "boundary": "optimal", "by": "subject"}
     fits = jaxattn.fit(study, **settings)

@@ -54,6 +54,7 @@ def test_straight_function_matches_the_exact_series(rate):
     )
 
 
+@pytest.mark.slow
 def test_wavy_boundary():
     times = 3 * TIMES
     expected = forward_equation.log_density(
@@ -90,6 +91,7 @@ def test_plain_function_sees_its_variable_change():
     assert all(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(model))
 
 
+@pytest.mark.slow
 def test_gradient_through_a_closure():
     def total(h, make):
         return densities(make(h)).sum()
