@@ -88,12 +88,12 @@ def test_time_outs_are_censored_trials(name, shape):
 
 
 @pytest.mark.slow
-def test_a_constant_weibull_has_no_standard_error_for_its_shape(study):
-    table = jaxattn.fit(study, drift="0 + value", boundary="weibull", by="subject").table
-    constant = table[np.isinf(table.scale)]
-    assert len(constant)
-    assert constant[["se_scale", "se_shape"]].isna().all(axis=None)
-    assert constant.se_height.notna().all()
+def test_a_constant_weibull_has_no_standard_error_for_its_shape():
+    growing = simulated(800, ddm.Linear(0.8, -0.3))
+    row = jaxattn.fit(growing, drift="0 + value", boundary="weibull").table.iloc[0]
+    assert row.scale == np.inf
+    assert row[["se_scale", "se_shape"]].isna().all()
+    assert row.se_height > 0
 
 
 def test_blank_rows_that_may_be_time_outs_are_refused(tmp_path):
