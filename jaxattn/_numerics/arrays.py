@@ -1,7 +1,7 @@
 """Turning arguments into arrays, and mapping over their axes in bounded memory."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -49,6 +49,20 @@ def frozen(tree: Tree) -> Tree:
 def common_shape(tree: Tree) -> tuple[int, ...]:
     """Return the shape that the leaves broadcast to."""
     return jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves(tree)))
+
+
+def broadcast_shape(shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
+    """Return the common shape, or say whose shapes clash."""
+    try:
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
+        raise ValueError(f"these shapes do not broadcast together: {listed}") from None
+
+
+def take(array: Array, index: Array) -> Array:
+    """Index with no check of range or sign, which would cost more than the lookup."""
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def chunked_map(function: Callable[..., Tree], arguments: tuple[Tree, ...], chunk: int) -> Tree:

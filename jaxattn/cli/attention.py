@@ -1,6 +1,5 @@
 """`jaxattn attention`."""
 
-import math
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +15,7 @@ from jaxattn.cli.common import (
     configure_jax,
     option,
     reporting_bad_input,
+    require_positive,
 )
 
 
@@ -55,18 +55,11 @@ def command(
     from jaxattn.tables.table import InputError
 
     with reporting_bad_input():
-        numbers = {
-            "--budget": [budget],
-            "--discount-rate": [discount_rate],
-            "--until": [until],
-            "--stopping-time": stopping_time,
-        }
-        for name, values in numbers.items():
-            for value in values or []:
-                if value is not None and not (
-                    0 < value < math.inf or (value == 0 and name == "--budget")
-                ):
-                    raise InputError(f"{name} must be positive and finite, but is {value:g}.")
+        require_positive(
+            {"--budget": budget or None, "--discount-rate": discount_rate, "--until": until}
+        )
+        for time in stopping_time or []:
+            require_positive({"--stopping-time": time})
         if stopping_time and discount_rate:
             raise InputError("Give either --stopping-time or --discount-rate, not both.")
         if probability and (

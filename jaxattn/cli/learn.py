@@ -10,6 +10,7 @@ from jaxattn.cli.common import (
     Decimal,
     Encoding,
     NoCache,
+    Out,
     Overwrite,
     configure_jax,
     option,
@@ -184,7 +185,7 @@ def compare(
     decimal: Decimal = None,
     sheet: Sheet = None,
     measurements_sheet: MeasurementsSheet = None,
-    out: Annotated[Path, option("Where to write the results.", "FOLDER")] = Path("results"),
+    out: Out = Path("results"),
     overwrite: Overwrite = False,
     no_cache: NoCache = False,
 ) -> None:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxattn._numerics.arrays import frozen
+from jaxattn._numerics.arrays import frozen, take
 from jaxattn._numerics.meshing import adapt
 from jaxattn.ddm._mesh import EARLIEST, LATEST
 from jaxattn.ddm._passage import Passage
@@ -151,7 +151,7 @@ class DecisionTimes(eqx.Module):
 
         def draw(log_odds: Array) -> tuple[Array, Array]:
             panel = _search(at_edges[1:-1], log_odds)
-            level, scale, edge, width, left, right, *powers = (_at(c, panel) for c in columns)
+            level, scale, edge, width, left, right, *powers = (take(c, panel) for c in columns)
             u = (log_odds - level) * scale
             u = u * (1 + (1 - u) * (left * (1 - u) - right * u))
             upper = powers[0] + u * (powers[1] + u * (powers[2] + u * powers[3]))
@@ -160,16 +160,12 @@ class DecisionTimes(eqx.Module):
         return draw
 
 
-def _at(values: Array, index: Array) -> Array:
-    return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
 def _search(knots: Array, x: Array) -> Array:
     """Count the sorted knots below each x, several times faster than `jnp.searchsorted`."""
     strides = 2 ** np.arange(knots.size.bit_length(), dtype=np.int32)[::-1]
     knots = jnp.pad(knots, (1, strides.sum() - knots.size), constant_values=jnp.inf)
 
     def halve(count: Array, stride: Array) -> tuple[Array, None]:
-        return count + stride * (_at(knots, count + stride) < x), None
+        return count + stride * (take(knots, count + stride) < x), None
 
     return lax.scan(halve, jnp.zeros(x.shape, jnp.int32), jnp.asarray(strides))[0]

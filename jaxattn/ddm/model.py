@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.arrays import as_parameter
+from jaxattn._numerics.arrays import as_parameter, broadcast_shape
 from jaxattn._numerics.boundary import Boundary, BoundaryFunction
 from jaxattn._numerics.checks import (
     Requirement,
@@ -151,11 +151,7 @@ class DDM(eqx.Module):
                 title = type(part).__name__
                 named |= {title + jax.tree_util.keystr(path): leaf for path, leaf in leaves}
         shapes = {name: np.shape(value) for name, value in (named | arguments).items()}
-        try:
-            return np.broadcast_shapes(*shapes.values())
-        except ValueError:
-            listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items() if shape)
-            raise ValueError(f"these shapes do not broadcast together: {listed}") from None
+        return broadcast_shape({name: shape for name, shape in shapes.items() if shape})
 
     def sample_shape(self, shape: int | Sequence[int] | None) -> tuple[int, ...]:
         """Check the shape of a sample, which defaults to that of the parameters."""

@@ -1,7 +1,7 @@
 """Checking what the functions of this package are given."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxattn._numerics.arrays import as_parameter
+from jaxattn._numerics.arrays import as_parameter, broadcast_shape
 from jaxattn._numerics.checks import Requirement, enforce, is_concrete, on_host, spoil
 
 Rule = Callable[[str, Array], Requirement]
@@ -36,15 +36,6 @@ def whole(name: str, value: Any, least: int, most: int) -> int:
     if not least <= number <= most:
         raise ValueError(f"{name} must be from {least:,} to {most:,}, but is {number:,}")
     return number
-
-
-def broadcast_shape(shapes: Mapping[str, tuple[int, ...]]) -> tuple[int, ...]:
-    """Return the common shape, or say whose shapes clash."""
-    try:
-        return np.broadcast_shapes(*shapes.values())
-    except ValueError:
-        listed = ", ".join(f"{name} {shape}" for name, shape in shapes.items())
-        raise ValueError(f"these shapes do not broadcast together: {listed}") from None
 
 
 def alike(**arrays: Array) -> list[Array]:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxattn._numerics.draws import uniform
 from jaxattn.learning._loops import longest
 
 
@@ -15,12 +16,6 @@ def as_key(words: Array) -> Array:
 def stream(words: Array, place: Array) -> Array:
     """Return the two random words at a place in the stream that two words name."""
     return jax.random.key_data(jax.random.fold_in(as_key(words), place))
-
-
-def uniform(word: Array, dtype: np.dtype) -> Array:
-    """Turn a word into a number strictly between 0 and 1."""
-    bits = 32 if dtype == jnp.float64 else 23
-    return ((word >> (32 - bits)).astype(dtype) + 0.5) * 2.0**-bits
 
 
 def normal(word: Array, dtype: np.dtype) -> Array:

@@ -12,16 +12,13 @@ import functools
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxattn._numerics.arrays import take
 from jaxattn.learning._loops import longest
 from jaxattn.learning._normal import distance, log_gain
 
 _BITS = 16
 _LOW_BITS = (1 << _BITS) - 1
 _SHORT_ENVELOPES = (24, 96, 384, 1536)
-
-
-def _take(array: Array, index: Array) -> Array:
-    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _put(array: Array, index: Array, values: Array) -> Array:
@@ -61,8 +58,8 @@ def _links(gaps: Array, slopes: Array, last: Array) -> Array:
     def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         places, links = state
         line, top = places >> _BITS, places & _LOW_BITS
-        under = _take(links, top * lanes + lane)
-        new, old, older = (_take(points, place * lanes + lane) for place in (line, top, under))
+        under = take(links, top * lanes + lane)
+        new, old, older = (take(points, place * lanes + lane) for place in (line, top, under))
         buried = (top > 0) & (crossing(old, new) <= crossing(older, old))
         onward = jnp.where(line < last, (line + 1) << _BITS | line, places)
         places = jnp.where(buried, line << _BITS | under, onward)
@@ -84,7 +81,7 @@ def _walk(links: Array, last: Array) -> tuple[Array, Array]:
 
     def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         count, place, places = state
-        following = _take(links, place * lanes + lax.iota("int32", lanes))
+        following = take(links, place * lanes + lax.iota("int32", lanes))
         return count + 1, following, lax.dynamic_update_index_in_dim(places, place, count, 0)
 
     start = jnp.int32(0), last, jnp.zeros_like(links).reshape(-1, lanes)
@@ -98,16 +95,16 @@ def log_rise(gaps: Array, slopes: Array, deviations: Array) -> Array:
     lane = lax.iota("int32", lanes)
 
     def pick(table: Array, rows: Array) -> Array:
-        return _take(table.ravel(), rows * lanes + lane)
+        return take(table.ravel(), rows * lanes + lane)
 
     fixed_gaps, fixed_slopes = lax.stop_gradient((gaps, slopes))
     records, last = _records(fixed_slopes)
-    links = _links(_take(fixed_gaps, records), pick(fixed_slopes, records), last)
+    links = _links(take(fixed_gaps, records), pick(fixed_slopes, records), last)
     places, length = _walk(links, last)
 
     def total(rows: int) -> Array:
         lines = pick(records, places[:rows])
-        gap, slope = _take(gaps, lines), pick(slopes, lines)
+        gap, slope = take(gaps, lines), pick(slopes, lines)
         rise = log_gain(distance(gap[:-1], gap[1:]) * deviations, slope[:-1] - slope[1:])
         return rise - jnp.log(deviations)
 

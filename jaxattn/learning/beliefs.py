@@ -15,18 +15,10 @@ from jax import Array, lax
 from jax.scipy import special
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.arrays import cast, common_dtype
+from jaxattn._numerics.arrays import broadcast_shape, cast, common_dtype
 from jaxattn._numerics.checks import finite, not_negative, positive, probability, spoil
 from jaxattn.learning import _draws
-from jaxattn.learning._arguments import (
-    Rule,
-    alike,
-    alternatives_of,
-    broadcast_shape,
-    by_alternative,
-    checked,
-    whole,
-)
+from jaxattn.learning._arguments import Rule, alike, alternatives_of, by_alternative, checked, whole
 from jaxattn.learning._loops import for_each
 
 LOG_TWO_PI_E = math.log(2 * math.pi * math.e)

@@ -12,12 +12,12 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.arrays import as_parameter
+from jaxattn._numerics.arrays import as_parameter, broadcast_shape
 from jaxattn._numerics.batch_last import eliminate
 from jaxattn._numerics.checks import Requirement, enforce, finite, is_concrete, spoil
 from jaxattn._numerics.linear import matmul
 from jaxattn.learning import _root
-from jaxattn.learning._arguments import broadcast_shape, checked
+from jaxattn.learning._arguments import checked
 from jaxattn.learning._loops import for_each
 from jaxattn.learning.beliefs import LOG_TWO_PI_E, Belief, vectors
 

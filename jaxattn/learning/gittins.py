@@ -13,10 +13,10 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.arrays import cast
+from jaxattn._numerics.arrays import broadcast_shape, cast
 from jaxattn._numerics.checks import Requirement, finite, is_concrete, not_negative, positive, spoil
 from jaxattn.learning import _bernoulli_index, _normal_index
-from jaxattn.learning._arguments import alike, broadcast_shape, checked, whole
+from jaxattn.learning._arguments import alike, checked, whole
 from jaxattn.learning._loops import for_each, forward_derivatives
 
 MOST_DISCOUNT = 0.9999
