@@ -4,9 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxattn import attention, ddm, deadline, learning, stopping
+    from jaxattn import attention, bayes, ddm, deadline, learning, stopping
     from jaxattn.binary_choice import BinaryChoice
     from jaxattn.fitting.results import Fits
+    from jaxattn.sweeping import sweep
     from jaxattn.tables import datasets
     from jaxattn.workflow import fit, save
 
@@ -15,6 +16,7 @@ __all__ = [
     "BinaryChoice",
     "Fits",
     "attention",
+    "bayes",
     "datasets",
     "ddm",
     "deadline",
@@ -22,11 +24,13 @@ __all__ = [
     "learning",
     "save",
     "stopping",
+    "sweep",
 ]
 
 # Loaded on first use, so that the JAX layers bring in neither pandas nor matplotlib.
 _MODULES = {
     "attention": "jaxattn.attention",
+    "bayes": "jaxattn.bayes",
     "ddm": "jaxattn.ddm",
     "deadline": "jaxattn.deadline",
     "learning": "jaxattn.learning",
@@ -38,6 +42,7 @@ _HOMES = {
     "Fits": "jaxattn.fitting.results",
     "fit": "jaxattn.workflow",
     "save": "jaxattn.workflow",
+    "sweep": "jaxattn.sweeping",
 }
 
 
