@@ -1,0 +1,39 @@
+"""What this process may use: cores, and a device's memory."""
+
+import math
+import os
+from pathlib import Path
+
+import jax
+
+_CONTROL_GROUP = Path("/sys/fs/cgroup")
+
+
+def _container_limit(file: str) -> list[float]:
+    """Return the numbers of a container's limit, which are inf if there is none."""
+    try:
+        return [float(word) for word in (_CONTROL_GROUP / file).read_text().split()]
+    except (OSError, ValueError):
+        return [math.inf, 1]
+
+
+def cores() -> int:
+    """Return the number of cores that this process may run on."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quota, period = _container_limit("cpu.max")
+    return math.ceil(min(allowed or 1, quota / period))
+
+
+def host_bytes() -> float:
+    """Return the size of the main memory, or inf where the system does not say."""
+    if os.name != "posix":
+        return math.inf
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min(physical, _container_limit("memory.max")[0])
+
+
+def device_bytes() -> float:
+    """Return the size of the device's memory, or inf where the system does not say."""
+    if statistics := jax.local_devices()[0].memory_stats():
+        return statistics.get("bytes_limit", math.inf)
+    return host_bytes()
