@@ -18,7 +18,9 @@ import jaxattn
 from jaxattn._numerics import devices
 from jaxattn.tables.table import InputError, listing
 
-Shared, Task, Result = TypeVar("Shared"), TypeVar("Task"), TypeVar("Result")
+Shared = TypeVar("Shared")
+Task = TypeVar("Task")
+Result = TypeVar("Result")
 
 # Seconds to wait for the scheduler, for a first worker, and for one to replace the last.
 CONNECTING, STARTING, REPLACING = 5.0, 5.0, 120.0
@@ -109,7 +111,7 @@ def workers(client: Any) -> list[Worker]:
 
 def _pack(value: object) -> bytes:
     """Pickle here: Dask would unpickle in threads where float64 arrays become float32."""
-    import cloudpickle
+    import cloudpickle  # type: ignore[import-untyped]
 
     return cloudpickle.dumps(value)
 

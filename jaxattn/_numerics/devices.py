@@ -37,3 +37,8 @@ def device_bytes() -> float:
     if statistics := jax.local_devices()[0].memory_stats():
         return statistics.get("bytes_limit", math.inf)
     return host_bytes()
+
+
+def has_float64() -> bool:
+    """Say whether float64 is turned on in this thread."""
+    return jax.dtypes.canonicalize_dtype(float).itemsize == 8

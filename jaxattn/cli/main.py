@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import jaxattn
-from jaxattn.cli import attention, boundary, data, deadline, demo, fit, learn, simulate
+from jaxattn.cli import attention, boundary, data, deadline, demo, fit, info, learn, simulate, sweep
 
 app = typer.Typer(
     help="What should a decision maker look at, and when should they stop?",
@@ -24,8 +24,10 @@ app.command("boundary")(boundary.command)
 app.command("attention")(attention.command)
 app.add_typer(learn.app, name="learn")
 app.command("deadline")(deadline.command)
+app.command("sweep")(sweep.command)
 app.command("demo")(demo.command)
 app.command("data")(data.command)
+app.command("info")(info.command)
 
 
 def _show_version(asked: bool) -> None:

@@ -16,7 +16,7 @@ from jaxattn import cluster
 from jaxattn._numerics.checks import whole_number
 from jaxattn.sweeping import files, folder, running
 from jaxattn.sweeping.columns import allocate, frame, row_bytes
-from jaxattn.sweeping.design import Design
+from jaxattn.sweeping.design import MOST_POINTS, Design
 from jaxattn.sweeping.files import Manifest, Part
 from jaxattn.sweeping.kernel import Chunk
 from jaxattn.sweeping.program import Program
@@ -45,6 +45,7 @@ def sweep(
     seed: int = 0,
     batched: bool = False,
     out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
     scheduler: Any = None,
     chunk: int | None = None,
     dtype: DTypeLike = "float64",
@@ -64,6 +65,7 @@ def sweep(
         seed: Random values depend on this and on the point alone.
         batched: Whether the function takes many points on a first axis, in place of `jax.vmap`.
         out: A folder for the results. The same call resumes a sweep that was stopped.
+        overwrite: Whether to delete a different sweep in that folder, which is otherwise refused.
         scheduler: The address of a Dask scheduler, or a `distributed.Client`.
         chunk: The points in each chunk. By default they are sized to memory and speed.
         dtype: The precision, float64 or float32.
@@ -73,8 +75,7 @@ def sweep(
         A DataFrame with a row for each point: its parameters, its results and a `status`.
         With `out`, a `Stored`, which reads that table when asked.
     """
-    if chunk is not None:
-        whole_number("chunk", chunk)
+    chunk = None if chunk is None else whole_number("chunk", chunk, MOST_POINTS)
     is_float64 = _is_float64(dtype)
     with jax.enable_x64(is_float64), contextlib.ExitStack() as stack:
         design = Design(grid, random, draws, seed)
@@ -88,7 +89,7 @@ def sweep(
             manifest = Manifest(design.count, columns, inputs, files.versions())
             place = Path(out).expanduser()
             stack.enter_context(folder.locked(place))
-            gaps = folder.prepare(place, manifest, can_resume=not program.summary.is_opaque)
+            gaps = folder.prepare(place, manifest, not program.summary.is_opaque, overwrite)
             store = functools.partial(folder.write_part, place, manifest)
         elif fits_in_memory(columns, design.count):
             table, gaps = allocate(columns, design.count), [(0, design.count)]
@@ -104,7 +105,7 @@ def sweep(
             store(part, [*design.shown(*part), *(row for rows in finished.blocks for row in rows)])
             advance(part.stop - part.start)
 
-        work = running.Work(program, gaps, row_bytes(columns), chunk and int(chunk), keep)
+        work = running.Work(program, gaps, row_bytes(columns), chunk, keep)
         if gaps and client:
             running.on_cluster(work, client)
         elif gaps:

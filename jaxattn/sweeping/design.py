@@ -69,10 +69,7 @@ def _parameter(name: str, given: Any) -> _Parameter:
         labels, given = tuple(map(str, given)), list(given.values())
         if len(set(labels)) < len(labels):
             raise ValueError(f"the labels of grid[{name!r}] must differ as text")
-    if _is_row(given):
-        values = _stacked(name, list(given))
-    else:
-        values = np.atleast_1d(_numbers(name, given))
+    values = _stacked(name, list(given)) if _is_row(given) else np.atleast_1d(_numbers(name, given))
     if not (leaves := jax.tree.leaves(values)) or not len(leaves[0]):
         raise ValueError(f"grid[{name!r}] must have at least one value")
     plain = labels is None and isinstance(values, np.ndarray) and values.ndim == 1
@@ -113,12 +110,12 @@ class Design:
             raise ValueError("grid must be a dict or a DataFrame, and random a dict, by name")
         if draws is None and (random or not len(grid.keys())):
             raise ValueError("give a grid or, for a random design, the number of draws")
-        whole_number("draws", 1 if draws is None else draws, MOST_POINTS)
+        self.draws = whole_number("draws", 1 if draws is None else draws, MOST_POINTS)
         if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**32:
             raise ValueError(f"seed must be a whole number from 0 to 2**32 - 1, but is {seed!r}")
         self.names = [*grid, *random]
         _check_names(self.names)
-        self.draws, self.seed, self._shows_draw = int(draws or 1), int(seed), draws is not None
+        self.seed, self._shows_draw = int(seed), draws is not None
         self._samplers = {name: _sampler(name, given) for name, given in random.items()}
 
         parameters = [_parameter(name, grid[name]) for name in grid]

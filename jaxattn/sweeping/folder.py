@@ -91,7 +91,7 @@ def _refusal(folder: Path, stored: Manifest, wanted: Manifest) -> InputError:
         note = f" It was begun with {stored.made_with}, and this is {wanted.made_with}."
     return InputError(
         f"{folder} holds a different sweep. What differs: the {listing(changed)}.{note} "
-        f"{_ELSEWHERE}, or restore the inputs to resume."
+        f"{_ELSEWHERE}, or add --overwrite to replace it."
     )
 
 
@@ -100,18 +100,38 @@ def _set_aside(folder: Path, name: str) -> None:
     (folder / name).rename(folder / SET_ASIDE / f"{name}.{uuid.uuid4().hex[:8]}")
 
 
-def prepare(folder: Path, manifest: Manifest, can_resume: bool) -> list[tuple[int, int]]:
+def _stored(folder: Path) -> Manifest | None:
+    try:
+        return files.read_manifest(folder)
+    except DamagedError:
+        return None
+
+
+def _delete(folder: Path, stored: Manifest) -> None:
+    """Delete a sweep, and its manifest last, so that an interruption leaves the rest readable."""
+    own = files.sound_parts(folder, stored, ())
+    for part in files.parts_in(folder):
+        if part in own:
+            (folder / part.name).unlink()
+        else:
+            _set_aside(folder, part.name)
+    (folder / MANIFEST).unlink()
+
+
+def prepare(
+    folder: Path, manifest: Manifest, can_resume: bool, overwrite: bool
+) -> list[tuple[int, int]]:
     """Begin or resume a sweep in a locked folder. Return the spans of points still to do.
 
     A part that is damaged or another sweep's is moved aside, and its points are done again.
     """
-    try:
-        stored = files.read_manifest(folder)
-    except DamagedError:
-        stored = None
-    if stored and stored.identity != manifest.identity:
-        raise _refusal(folder, stored, manifest)
     with _reporting(folder):
+        stored = _stored(folder)
+        if stored and overwrite and not (stored.identity == manifest.identity and can_resume):
+            _delete(folder, stored)
+            stored = None
+        if stored and stored.identity != manifest.identity:
+            raise _refusal(folder, stored, manifest)
         named, sound = files.parts_in(folder), files.sound_parts(folder, manifest, manifest.columns)
         if named and not (stored or sound):
             raise InputError(
@@ -121,7 +141,7 @@ def prepare(folder: Path, manifest: Manifest, can_resume: bool) -> list[tuple[in
         if sound and not can_resume:
             raise InputError(
                 f"The sweep in {folder} cannot be resumed: the function calls back to Python, "
-                f"so a change in it could not be seen. {_ELSEWHERE}."
+                f"so a change in it could not be seen. {_ELSEWHERE}, or add --overwrite."
             )
         for path in folder.glob(f"{_UNFINISHED}*"):
             path.unlink()

@@ -141,5 +141,7 @@ def summarise(program: Any, points: int) -> Summary:
     memory, work = _cost(program.jaxpr, {})
     # `equinox.error_if` calls back only to raise.
     is_opaque = any(getattr(each, "__module__", "") != "equinox._errors" for each in callbacks)
+    # This option changes random numbers after tracing.
+    digest = _digest(program, {}) + "-" * (not jax.config.values["jax_threefry_partitionable"])
     costs = memory / points, work / points
-    return Summary(_digest(program, {}), *costs, bool(callbacks), is_opaque, max(lapack) / points)
+    return Summary(digest, *costs, bool(callbacks), is_opaque, max(lapack) / points)

@@ -13,8 +13,6 @@ from jaxattn._numerics import devices
 from jaxattn.sweeping.columns import ERROR, FIRST_STATUSES
 from jaxattn.sweeping.program import points_like
 
-_POINTS = PartitionSpec("points")
-
 
 class Chunk(NamedTuple):
     """The computed columns of the points from `start` to just before `stop`."""
@@ -33,19 +31,22 @@ def sharded(program: Callable[..., Any], mesh: Mesh) -> Any:
     """Return the jitted program, with an equal part of the points on each device."""
     if mesh.size == 1:
         return jax.jit(program)
-    specs = {"in_specs": (PartitionSpec(), _POINTS), "out_specs": PartitionSpec(None, "points")}
-    return jax.jit(jax.shard_map(program, mesh=mesh, check_vma=False, **specs))
+    inputs, outputs = (PartitionSpec(), PartitionSpec("points")), PartitionSpec(None, "points")
+    return jax.jit(
+        jax.shard_map(program, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
+    )
 
 
 def _placed(operands: list[np.ndarray]) -> list[jax.Array]:
     mesh = _mesh()
-    return jax.device_put(operands, NamedSharding(mesh, PartitionSpec()) if mesh.size > 1 else None)
+    everywhere = NamedSharding(mesh, PartitionSpec()) if mesh.size > 1 else mesh.devices[0]
+    return jax.device_put(operands, everywhere)
 
 
 def compiled(program: Callable[..., Any], operands: list[np.ndarray], batch: int) -> Any:
     """Compile a program to give each device `batch` points."""
     mesh = _mesh()
-    return sharded(program, mesh).lower(operands, points_like(batch * mesh.size)).compile()
+    return sharded(program, mesh).lower(_placed(operands), points_like(batch * mesh.size)).compile()
 
 
 class Kernel:
@@ -60,7 +61,7 @@ class Kernel:
         self, executable: Any, operands: list[np.ndarray], batch: int, may_raise: bool = False
     ) -> None:
         self._executable, self._may_raise = executable, may_raise
-        self._is_float64 = bool(jax.config.jax_enable_x64)
+        self._is_float64 = devices.has_float64()
         self.step = batch * jax.local_device_count()
         use = executable.memory_analysis()
         self.memory = use.temp_size_in_bytes + use.output_size_in_bytes if use else 0

@@ -15,13 +15,15 @@ Report = Callable[[int, int], None]
 _FIRST_LINE, _LONGEST_SILENCE = 10.0, 600.0
 
 
-def _lines(done: int) -> Report:
+def _lines() -> Report:
     """Report to a log or a notebook, less and less often."""
-    began, due = time.monotonic(), _FIRST_LINE
+    began, done, due = 0.0, 0, _FIRST_LINE
 
     def report(reached: int, total: int) -> None:
-        nonlocal due
-        if (elapsed := time.monotonic() - began) > due and done < reached < total:
+        nonlocal began, done, due
+        if not done:  # The first chunk waited for the compiler, so speed is measured from it.
+            began, done = time.monotonic(), reached
+        elif (elapsed := time.monotonic() - began) > due and reached < total:
             due = elapsed + min(elapsed, _LONGEST_SILENCE)
             left = datetime.timedelta(seconds=round(elapsed * (total - reached) / (reached - done)))
             print(f"{reached:,} of {total:,} points; about {left} to go", file=sys.stderr)
@@ -48,7 +50,7 @@ def counting(progress: bool | Report, done: int, total: int) -> Iterator[Callabl
         elif console.is_terminal and "ipykernel" not in sys.modules:
             report = _bar(stack, console, done, total)
         else:
-            report = _lines(done)
+            report = _lines()
 
         def advance(points: int) -> None:
             nonlocal done

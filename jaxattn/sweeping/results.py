@@ -27,13 +27,14 @@ class Field(NamedTuple):
 
 
 def _children(node: Any) -> list[tuple[Any, Any]] | None:
-    """Return a container's members, each with its name or position."""
+    """Return a container's public members, each with its name or position."""
     if isinstance(node, Mapping):
         return [(str(name), child) for name, child in node.items()]
     if jax.tree_util.all_leaves([node]):
         return None
     members, _ = jax.tree.flatten_with_path(node, is_leaf=lambda other: other is not node)
-    return [(getattr(path[0], "name", place), child) for place, (path, child) in enumerate(members)]
+    named = ((getattr(path[0], "name", i), child) for i, (path, child) in enumerate(members))
+    return [(name, child) for name, child in named if not str(name).startswith("_")]
 
 
 def _codes(owner: object) -> dict[int | None, str] | None:

@@ -43,14 +43,15 @@ class Work(NamedTuple):
 
 def _executable(program: Program, batch: int) -> Any:
     """Compile, unless the same program was run lately."""
-    name = program.summary.digest, batch, jax.config.jax_default_device
-    if name not in _RECENT or program.summary.is_opaque:
-        function = program.for_platform(jax.default_backend())
-        _RECENT[name] = kernel.compiled(function, program.operands, batch)
-    _RECENT.move_to_end(name)
+    name = program.summary.digest, batch
+    executable = _RECENT.pop(name, None) or kernel.compiled(
+        program.for_platform(jax.default_backend()), program.operands, batch
+    )
+    if not program.summary.is_opaque:
+        _RECENT[name] = executable
     if len(_RECENT) > _KEPT:
         _RECENT.popitem(last=False)
-    return _RECENT[name]
+    return executable
 
 
 def here(work: Work) -> None:
@@ -97,7 +98,7 @@ class _Exported:
         exported = jax.export.export(function, platforms=platforms)
         self._code = exported(program.operands, points_like(batch)).serialize()
         self._operands, self._batch = program.operands, batch
-        self._is_float64 = bool(jax.config.jax_enable_x64)
+        self._is_float64 = devices.has_float64()
 
     @functools.cached_property
     def kernel(self) -> Kernel:

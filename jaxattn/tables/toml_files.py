@@ -4,7 +4,7 @@ import difflib
 import re
 import sys
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,11 @@ def _is_number(value: object) -> bool:
     )
 
 
+def as_key(written: str) -> str:
+    """Return the one spelling of a key: in lower case, with _ between words."""
+    return fold(written.replace("-", " ")).replace(" ", "_")
+
+
 class Settings:
     """A table of a TOML file. Keys match whatever their case, and with - for _."""
 
@@ -34,13 +39,16 @@ class Settings:
         self.source, self.prefix = source, prefix
         self._values: dict[str, Any] = {}
         for written, value in table.items():
-            key = fold(written.replace("-", " ")).replace(" ", "_")
+            key = as_key(written)
             if key in self._values:
                 raise self.error(key, "is given twice. Remove one")
             self._values[key] = value
 
     def __contains__(self, key: str) -> bool:
         return key in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
 
     def error(self, key: str, complaint: str) -> InputError:
         """Return the error for a key."""
@@ -83,6 +91,11 @@ class Settings:
         if not isinstance(value := self.value(key, default), str) or not value.strip():
             raise self._wrong(key, "text in quotes", value)
         return value.strip()
+
+    def choice(self, key: str, choices: Collection[str], default: str | None = None) -> str:
+        if (chosen := as_key(self.text(key, default))) not in choices:
+            raise self._wrong(key, f"one of {listing(choices)}", self.value(key))
+        return chosen
 
     def names(self, key: str, default: list[str] | None = None) -> list[str]:
         """Return a list of names that differ by more than case."""

@@ -1,0 +1,57 @@
+"""`jaxattn sweep`."""
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from jaxattn.cli.common import NoCache, Out, configure_jax, option, reporting_bad_input
+
+
+def command(
+    file: Annotated[
+        Path,
+        typer.Argument(help="The model and the design, in TOML.", metavar="FILE", readable=False),
+    ],
+    scheduler: Annotated[
+        str | None, option("Run on the workers of this Dask scheduler.", "ADDRESS")
+    ] = None,
+    chunk: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=2**31 - 1, help="Points in a chunk. [default: automatic]", metavar="N"
+        ),
+    ] = None,
+    float32: Annotated[bool, typer.Option("--float32", help="Use single precision.")] = False,
+    out: Out = Path("results"),
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the results of a different sweep.")
+    ] = False,
+    no_cache: NoCache = False,
+) -> None:
+    """Solve attention, boundary or deadline problems at many points. Run it again to resume."""
+    import jax
+
+    from jaxattn import cluster
+    from jaxattn.cli import display, sweep_report
+    from jaxattn.cli.sweep_kinds import KINDS
+    from jaxattn.tables import toml_files
+
+    with reporting_bad_input(), contextlib.ExitStack() as stack:
+        settings = toml_files.read(file)
+        sweep_report.check_destination(out, overwrite)
+        configure_jax(no_cache)
+        stack.enter_context(jax.enable_x64(not float32))
+        job = KINDS[settings.choice("kind", KINDS)](settings)
+        client = None if scheduler is None else stack.enter_context(cluster.connected(scheduler))
+        for note in job.notes:
+            display.say(note)
+        try:
+            stored = sweep_report.run(job, file, out, overwrite, client, chunk, float32)
+        except KeyboardInterrupt:
+            print("Stopped. Run the same command to resume.", file=sys.stderr)
+            raise typer.Exit(130) from None
+        for line in sweep_report.finish(stored, out, overwrite):
+            display.say(line)
