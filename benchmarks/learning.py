@@ -117,7 +117,7 @@ def _mabwiser(steps: int) -> float:
 def _ucb1() -> Iterator[Row]:
     problem = learning.Problem(learning.Running.empty(10), _STEPS, truth=_CHANCES, online=True)
 
-    def run() -> learning.Results:
+    def run() -> learning.Simulation:
         return learning.simulate(jax.random.key(0), problem, learning.UCB1(), _REPLICATIONS)
 
     ours = _timed(f"UCB1 on 10 arms, per step of {_REPLICATIONS:,} x {_STEPS:,}", run, 3)

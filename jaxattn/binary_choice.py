@@ -50,9 +50,7 @@ class _Learning(NamedTuple):
         return self.variance / (1 + self.variance * precision)
 
 
-def _learning(
-    covariance: Array, noise: Array, stages: attention.closed_forms.TwoStages
-) -> _Learning:
+def _learning(covariance: Array, noise: Array, stages: attention.TwoStages) -> _Learning:
     gain = covariance[:, 0] - covariance[:, 1]
     variance, own_noise = gain[0] - gain[1], noise[stages.first]
     determinant = covariance[0, 0] * covariance[1, 1] - covariance[0, 1] * covariance[1, 0]
@@ -95,7 +93,7 @@ class BinaryChoice(eqx.Module):
         lead: The first option's prior mean less the second's.
     """
 
-    stages: attention.closed_forms.TwoStages
+    stages: attention.TwoStages
     lead: Array
     _level: Array
     _learning: _Learning

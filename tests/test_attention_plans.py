@@ -134,7 +134,7 @@ def correlated(rho, size=2):
 @pytest.mark.parametrize(("rho", "rate"), [(0.3, 0.5), (-0.8, 2.0), (0.95, 0.01)])
 def test_equilibrium_of_two_providers(rho, rate):
     found = providers.equilibrium(correlated(rho), [1, 1], rate)
-    assert found.found
+    assert found.converged
     assert_allclose(found.noise, np.sqrt((1 - rho) / (2 * rate)), rtol=1e-9)
     assert_allclose(found.payoffs, 0.5 / rate)
 
@@ -150,7 +150,7 @@ def test_comparative_statics_of_the_equilibrium():
 def test_no_deviation_pays_among_three_unequal_providers():
     prior, rates = cases.prior("three attributes"), np.array([0.3, 0.5, 1.0])
     found = providers.equilibrium(*prior, rates)
-    assert found.found
+    assert found.converged
     assert_allclose(providers.best_response(*prior, found.noise, rates), found.noise, rtol=1e-8)
     factors = np.exp(np.random.default_rng(0).normal(size=(300, 1, 1)) * np.eye(3))
     deviating = np.diagonal(

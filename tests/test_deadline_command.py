@@ -90,7 +90,7 @@ def test_each_kind_of_model():
     chain = read(f"{rates}horizon = 3\nprior = 0.5\ninitial_state = 0\n{COSTS}").problem
     assert_allclose([chain.kernel_0[0, 0], 1 - chain.hazard[0]], np.exp([-0.5, -1]))
 
-    diffusion = read(blocks("toml")[1])
+    diffusion = read(blocks("toml")[0])
     find, levels = diffusion.states.find, diffusion.states.levels
     assert levels[diffusion.initial_state] == 0
     assert [levels[find(value)] for value in (1.1, 2.99, 3.01)] == [1, 2.75, 3]
@@ -141,6 +141,11 @@ def test_observations(table):
     assert_allclose(record.beliefs, expected)
 
 
+def test_a_table_with_no_header_is_not_sent_to_an_option_that_the_command_lacks():
+    with pytest.raises(ValueError, match=r"no header row .* Add one\.$"):
+        observe("2,0\n3,1\n")
+
+
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
@@ -181,7 +186,8 @@ def test_bad_input_exits_with_2_and_writes_nothing(arguments, message):
 
 @pytest.mark.slow
 def test_an_overdue_sample_and_names_that_look_like_markup():
-    text = blocks("toml")[0].replace('"high"', '"=$[b]\\u001b$"').replace('"benign"', '"_$x^$"')
+    text = (DOCS / "screening.toml").read_text(encoding="utf-8")
+    text = text.replace('"high"', '"=$[b]\\u001b$"').replace('"benign"', '"_$x^$"')
     read(text)
     done = run("problem.toml", "--now", "8")
     assert "First, sample after 5 months.\nThe risk is 6.6676" in done.stdout
@@ -194,7 +200,6 @@ def test_an_overdue_sample_and_names_that_look_like_markup():
 @pytest.mark.slow
 def test_the_manual_shows_what_its_commands_print():
     shutil.copytree(DOCS, "docs")
-    assert blocks("toml")[0] == (DOCS / "screening.toml").read_text(encoding="utf-8")
     for line, shown in zip(blocks("sh"), blocks("text"), strict=True):
         assert shown in run(*shlex.split(line)[2:]).stdout
     comparison, policy = (pd.read_csv(f"results/{name}.csv") for name in ("baselines", "policy"))
@@ -202,10 +207,3 @@ def test_the_manual_shows_what_its_commands_print():
     first = policy.query("time == 0 and state == 'borderline' and belief_from < 0.15 < belief_to")
     assert first[["action", "delay"]].to_numpy().tolist() == [["sample", 5]]
     assert Path("subject/deadline.png").stat().st_size > 20_000
-
-
-@pytest.mark.slow
-def test_the_manual_shows_what_its_python_prints(capsys):
-    (code,) = blocks("python")
-    exec(re.sub(r"jax\.config.*", "", code), {})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"  # (.*)", code)

@@ -25,7 +25,7 @@ def test_simulation_matches_the_risk_and_the_belief_is_a_martingale(seed, waived
     problem = random_problem(seed, waived=waived)
     policy = deadline.solve(problem)
     runs = deadline.simulate(jax.random.key(seed), policy, *START, RUNS, paths=True)
-    assert abs(runs.risk - policy.risk(*START)) < 4 * runs.standard_error < 0.03 * runs.risk
+    assert abs(runs.risk.value - policy.risk(*START)) < 4 * runs.risk.error < 0.03 * runs.risk.value
     for draws, part in zip(runs.parts, policy.risk_parts(*START), strict=True):
         assert_mean(draws, part)
 

@@ -175,12 +175,3 @@ def test_the_manual_shows_what_the_commands_print(number, tmp_path):
     # An exact 1043/2000 may be summed to either side of 0.5215, so its last digit is left out.
     pattern = re.escape(blocks("text")[number]).replace("522", "52[12]")
     assert re.search(pattern, done.stdout)
-
-
-@pytest.mark.slow
-def test_the_examples_in_the_manual_run_without_warnings():
-    command = [sys.executable, "-W", "error", "-c", "\n".join(blocks("python"))]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert "0.18987" in done.stdout
-    assert "6.021" in done.stdout

@@ -104,7 +104,7 @@ def test_derivatives_and_bad_elements_under_a_trace(index, point):
         (lambda: gittins_normal(0, -1, 1, 0.9), "variance must be"),
         (lambda: gittins_normal(0, 1, -1, 0.9), "noise_variance must be"),
         (lambda: gittins_normal([0, 0], [1, 1, 1], 1, 0.9), "do not broadcast"),
-        (lambda: learning.gittins_bernoulli_table(2.5, 0.9), "size must be a plain whole"),
+        (lambda: learning.gittins_bernoulli_table(2.5, 0.9), "size must be a whole number"),
     ],
 )
 def test_bad_input_is_named(call, message):

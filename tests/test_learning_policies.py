@@ -130,7 +130,7 @@ def test_tuning_is_simulating_each_value():
     problem = Problem(Independent([0, 0, 0.5], [1, 4, 0.1]), 20, 1, online=True)
     tuned = learning.tune(KEY, problem, Scaled, [0.0, 1.5, 30.0, np.nan], 500)
     alone = simulate(KEY, problem, learning.IntervalEstimation(1.5), 500)
-    assert_allclose(tuned.results.final["regret"][1], alone.final["regret"])
+    assert_allclose(tuned.simulation.final["regret"][1], alone.final["regret"])
     assert np.isnan([tuned.best, tuned.objective.value[3]]).all()
     tuned = learning.tune(KEY, problem, Scaled, [0.0, 1.5, 30.0, 9.0], 500)
     assert tuned.best == 1.5
@@ -251,7 +251,7 @@ def test_optimism_finds_a_road_that_greed_never_tries():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: Problem(Beta(A, B), 0), "budget must be from 1"),
+        (lambda: Problem(Beta(A, B), 0), "budget must be a whole number from 1"),
         (lambda: Problem(Beta(A, B), 5, discount=1.1), "discount must be"),
         (lambda: Problem(Beta(A, B), 5, truth=[0, 1, 2]), "truth must be from 0 to 1"),
         (lambda: Problem(Beta(A, B), 5, truth=[0, 1]), "truth must have shape"),

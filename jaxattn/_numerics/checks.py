@@ -1,5 +1,6 @@
 """Argument checks that raise on concrete values and give a mask under a trace."""
 
+import operator
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -58,11 +59,25 @@ def probability(name: str, value: Array) -> Requirement:
     return Requirement(name, value, (value >= 0) & (value <= 1), "from 0 to 1")
 
 
-def whole_number(name: str, value: object, most: float = np.inf) -> None:
-    """Raise ValueError unless a setting is a whole number from 1 to `most`."""
-    if not isinstance(value, int | np.integer) or not 1 <= value <= most:
+def whole_up_to(name: str, value: Any, most: int) -> Requirement:
+    """Require whole numbers from 0 to `most`, such as indices."""
+    holds = (value >= 0) & (value <= most) & (value.round() == value)
+    return Requirement(name, value, holds, f"a whole number from 0 to {most:,}")
+
+
+def whole_number(name: str, value: Any, most: float = np.inf, *, least: int = 1) -> int:
+    """Return a count that sets the size of arrays, and so cannot be traced. 1e6 counts as whole."""
+    try:
+        number = operator.index(
+            int(value) if isinstance(value, float) and value % 1 == 0 else value
+        )
+    except TypeError:
+        number = least - 1
+    if not least <= number <= most or isinstance(value, bool):
         limit = "up" if most == np.inf else f"to {most:,}"
-        raise ValueError(f"{name} must be a whole number from 1 {limit}, but is {value!r}")
+        given = repr(value) if is_concrete(value) else "traced; make it static"
+        raise ValueError(f"{name} must be a whole number from {least} {limit}, but is {given}")
+    return number
 
 
 def enforce(requirements: list[Requirement]) -> None:

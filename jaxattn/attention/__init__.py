@@ -2,8 +2,13 @@
 
 from jaxattn.attention import providers
 from jaxattn.attention.best import Loss, best_plan, loss
-from jaxattn.attention.closed_forms import dominance_condition, two_source_condition, two_sources
-from jaxattn.attention.discrete import best_allocation, myopic_sequence
+from jaxattn.attention.closed_forms import (
+    TwoStages,
+    dominance_condition,
+    two_source_condition,
+    two_sources,
+)
+from jaxattn.attention.discrete import Allocation, Observations, best_allocation, myopic_sequence
 from jaxattn.attention.exact import Path, path
 from jaxattn.attention.plans import Plan, myopic_plan, optimal_plan
 from jaxattn.attention.posterior import (
@@ -13,16 +18,20 @@ from jaxattn.attention.posterior import (
     posterior_mean,
     posterior_variance,
 )
-from jaxattn.attention.simulation import simulate
+from jaxattn.attention.simulation import Simulation, simulate
 from jaxattn.attention.solver import Solution, solve
 from jaxattn.attention.status import Status
 
 __all__ = [
+    "Allocation",
     "Loss",
+    "Observations",
     "Path",
     "Plan",
+    "Simulation",
     "Solution",
     "Status",
+    "TwoStages",
     "best_allocation",
     "best_plan",
     "dominance_condition",

@@ -54,3 +54,14 @@ def _as_optimum_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
         )
 
     return as_optimum(*primals), jax.jvp(optimum, primals[1:], tangents[1:])[1]
+
+
+@jax.custom_jvp
+def as_variance(variance: Array, prior: Prior, attention: Array) -> Array:
+    """Return a variance already computed, with its derivatives."""
+    return variance
+
+
+@as_variance.defjvp
+def _as_variance_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    return as_variance(*primals), jax.jvp(Prior.posterior, primals[1:], tangents[1:])[1][0]

@@ -26,6 +26,11 @@ class Steps(NamedTuple):
     rates: Array
     lasting: Array
 
+    @property
+    def takes_back(self) -> Array:
+        """Whether some source loses attention, so that nobody can follow the path."""
+        return ((self.rates.min(1) < 0) & self.lasting).any(0)
+
 
 class _State(NamedTuple):
     tableau: Array
@@ -85,7 +90,7 @@ def _lines(prior: Prior, tableau: Array, signs: Array) -> tuple[Array, Array]:
 
 def _begin(prior: Prior, valid: Array) -> tuple[functools.partial, _State]:
     zero = jnp.zeros_like(prior.weights)
-    spread = jnp.sqrt(diagonal(lax.stop_gradient(prior.covariance)))
+    spread = lax.stop_gradient(prior).spread
     price = lax.stop_gradient(jnp.abs(prior.gain).max(0)) + jnp.finfo(zero.dtype).tiny ** 0.25
     state = _State(prior.covariance, zero, prior.gain, zero, price, zero[0], valid)
     return functools.partial(_step, prior, spread), state
@@ -97,7 +102,7 @@ def _verdict(prior: Prior, state: _State) -> tuple[Array, Array]:
     direction = jnp.where(state.signs != 0, state.slope, 0)
     residual = jnp.where(state.signs != 0, apply(prior.covariance, direction) - state.signs, 0)
     # Each row is judged at its own scale, as the terms in it may be far larger than the result.
-    spread = jnp.where(state.signs != 0, jnp.sqrt(diagonal(prior.covariance)), jnp.inf)
+    spread = jnp.where(state.signs != 0, prior.spread, jnp.inf)
     drift = jnp.where(state.signs != 0, jnp.abs(residual) * spread.min(0) / spread, 0)
     return state.running, drift.max(0)
 

@@ -11,8 +11,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.arrays import as_parameter, common_dtype
+from jaxattn._numerics.arrays import as_parameter, broadcast_shape, common_dtype
 from jaxattn._numerics.batch_last import apply, diagonal, eliminate, plus_diagonal, total
+from jaxattn._numerics.status import first_fault
 from jaxattn.attention.status import Status
 
 MOST_ATTRIBUTES = 4096
@@ -51,26 +52,16 @@ def arguments(
         arrays.append(jnp.asarray(value, dtype))
         rank = 2 if name == "covariance" else int(name in by_source)
         batches[name] = arrays[-1].shape[: arrays[-1].ndim - rank]
-    try:
-        np.broadcast_shapes(*batches.values())
-    except ValueError:
-        listed = ", ".join(f"{name} {batch}" for name, batch in batches.items() if batch)
-        raise ValueError(f"these batch axes do not broadcast together: {listed}") from None
+    broadcast_shape({f"{name}'s batch": batch for name, batch in batches.items() if batch})
     return arrays
 
 
-def single(arrays: list[Array], function: str) -> list[Array]:
-    """Refuse batch axes on a covariance and its vectors."""
+def one_prior(function: str, covariance: ArrayLike, **by_source: ArrayLike) -> list[Array]:
+    """Like `arguments`, for a function that takes no batch axes."""
+    arrays = arguments(covariance, by_source)
     if arrays[0].ndim > 2 or any(array.ndim > 1 for array in arrays[1:]):
         raise ValueError(f"{function} takes one prior, with no batch axes")
     return arrays
-
-
-def first_fault(status: Array | int, faults: Mapping[Status, Array]) -> Array:
-    """Keep a status that is already bad; otherwise take the first of these that applies."""
-    for fault, applies in faults.items():
-        status = jnp.where((status == Status.OK) & applies, np.int8(fault), status)
-    return jnp.asarray(status, jnp.int8)
 
 
 def rounding(array: Array) -> float:
@@ -91,6 +82,11 @@ class Prior(NamedTuple):
         covariance = (covariance + covariance.swapaxes(0, 1)) / 2 * scale * scale[:, None]
         return cls(covariance, weights * noise, apply(covariance, weights * noise))
 
+    @property
+    def spread(self) -> Array:
+        """Each attribute's standard deviation."""
+        return jnp.sqrt(diagonal(self.covariance))
+
     def update(self, attention: Array, right: Array) -> Array:
         """Apply (I + covariance @ diag(attention))^-1, which is smooth at zero attention."""
         matrix = plus_diagonal(self.covariance * attention, 1.0)
@@ -106,7 +102,7 @@ class Prior(NamedTuple):
         self, attention: Array, gain: Array, movable: Array, has_room: Array | bool
     ) -> Array:
         """Estimate how much of a duality gap rounding may hide, by solving for such errors."""
-        spread = jnp.sqrt(diagonal(self.covariance))
+        spread = self.spread
         unresolved = total((spread * (self.weights - attention * gain)) ** 2)
         in_variance = jnp.finfo(gain.dtype).eps / 4 * unresolved
         terms = total(spread**2 * (self.weights**2 + (attention * gain) ** 2))
@@ -119,7 +115,7 @@ class Prior(NamedTuple):
 
     def is_known(self) -> Array:
         """Say whether the state is certain already, so that gains and gaps are rounding error."""
-        spread = jnp.sqrt(diagonal(self.covariance))
+        spread = self.spread
         dust = rounding(spread) * spread * total(spread * jnp.abs(self.weights))
         return (jnp.abs(self.gain) <= dust).all(0)
 

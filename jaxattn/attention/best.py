@@ -4,7 +4,7 @@ The aim is the expected posterior variance at stopping. A discount rate r is the
 an exponential stopping time of mean 1/r. The aim is convex in the shares of each interval.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,16 +14,17 @@ from jax.typing import ArrayLike
 
 from jaxattn._numerics.batch_last import project
 from jaxattn._numerics.checks import Requirement, enforce, on_host, positive
+from jaxattn._numerics.gauss import unit_quadrature
 from jaxattn._numerics.linear import matmul
 from jaxattn.attention._prior import Prior, gap_tolerance
 from jaxattn.attention.exact import Path
-from jaxattn.attention.plans import Plan, myopic_plan, solved_path
+from jaxattn.attention.plans import Plan, myopic_from, solved_path
 from jaxattn.attention.posterior import posterior_variance
 from jaxattn.attention.status import Status
 
 MOST_STOPPING_TIMES = 1000
 _INTERVALS, _LAST_IN_MEANS = 64, 30.0
-_GAUSS = np.polynomial.legendre.leggauss(4)
+_NODES, _WEIGHTS = unit_quadrature(4)
 _MOST_ITERATIONS = 20_000
 
 
@@ -35,11 +36,21 @@ class Loss(NamedTuple):
 
     @property
     def loss(self) -> float:
+        """How far the expected variance is above the bound."""
         return max(self.expected_variance - self.bound, 0.0)
 
     @property
     def relative_loss(self) -> float:
+        """The loss as a share of the bound."""
         return self.loss / self.bound if self.bound else 0.0
+
+
+class Aim(NamedTuple):
+    """When the decision maker may stop, as the keywords of `best_plan` give it."""
+
+    stopping_times: Any
+    probabilities: Any
+    discount_rate: float | None
 
 
 class _Stopping(NamedTuple):
@@ -59,10 +70,10 @@ def _discounted(found: Path, rate: float, changes: np.ndarray) -> _Stopping:
     edges = np.unique(np.concatenate([grid, changes, found.starts]))
     edges = edges[edges <= grid[-1]]
     edges = edges[np.diff(edges, prepend=-1) > 1e-5 * edges]
-    half = np.diff(edges)[:, None] / 2
-    times = edges[:-1, None] + half * (_GAUSS[0] + 1)
+    lengths = np.diff(edges)[:, None]
+    times = edges[:-1, None] + lengths * _NODES
     return _Stopping(
-        times.ravel(), (half * _GAUSS[1] * rate * np.exp(-rate * times)).ravel(), edges
+        times.ravel(), (lengths * _WEIGHTS * rate * np.exp(-rate * times)).ravel(), edges
     )
 
 
@@ -90,13 +101,8 @@ def _stated(stopping_times: ArrayLike, probabilities: ArrayLike | None) -> _Stop
     return _Stopping(times, chances, np.unique(np.append(times, 0)))
 
 
-def _stopping(
-    found: Path,
-    plan: Plan,
-    stopping_times: ArrayLike | None,
-    probabilities: ArrayLike | None,
-    discount_rate: float | None,
-) -> _Stopping:
+def _stopping(found: Path, plan: Plan, aim: Aim) -> _Stopping:
+    stopping_times, probabilities, discount_rate = aim
     if stopping_times is not None and discount_rate is None:
         return _stated(stopping_times, probabilities)
     if discount_rate is not None and stopping_times is None and probabilities is None:
@@ -115,12 +121,17 @@ def loss(
     discount_rate: float | None = None,
 ) -> Loss:
     """Compare a plan with n(t), for stopping times or a discount rate, as in `best_plan`."""
-    found = solved_path(covariance, weights, noise)
-    times, chances, _ = _stopping(found, plan, stopping_times, probabilities, discount_rate)
+    aim = Aim(stopping_times, probabilities, discount_rate)
+    return loss_from(solved_path(covariance, weights, noise), plan, aim)
+
+
+def loss_from(found: Path, plan: Plan, aim: Aim) -> Loss:
+    """Like `loss`, for a solved prior."""
+    times, chances, _ = _stopping(found, plan, aim)
     # Padded, so that plans with different stages share a compilation.
     padded = np.resize(times, -(-times.size // 512) * 512)
     variances = (
-        posterior_variance(covariance, weights, plan.at(padded), noise),
+        posterior_variance(found.covariance, found.weights, plan.at(padded), found.noise),
         found.variance(padded),
     )
     if np.isnan(variances[1]).any():
@@ -190,8 +201,13 @@ def best_plan(
     Give stopping times (by default equally likely), or a discount rate. With a rate, the plan
     may change only on a grid of times.
     """
-    found, myopic = solved_path(covariance, weights, noise), myopic_plan(covariance, weights, noise)
-    times, chances, edges = _stopping(found, myopic, stopping_times, probabilities, discount_rate)
+    found = solved_path(covariance, weights, noise)
+    return best_from(found, myopic_from(found), Aim(stopping_times, probabilities, discount_rate))
+
+
+def best_from(found: Path, myopic: Plan, aim: Aim) -> Plan:
+    """Like `best_plan`, for a solved prior and its myopic plan."""
+    times, chances, edges = _stopping(found, myopic, aim)
     if found.monotone:
         return myopic
 
@@ -207,7 +223,7 @@ def best_plan(
     if not gap <= tolerance:
         raise ValueError(f"the best plan was not found: its relative gap is still {gap:.1e}")
 
-    starts, merged = _merged(edges, np.asarray(shares).T, 0.01 if discount_rate else tolerance)
+    starts, merged = _merged(edges, np.asarray(shares).T, 0.01 if aim.discount_rate else tolerance)
     return Plan(starts.astype(dtype), merged.astype(dtype))
 
 

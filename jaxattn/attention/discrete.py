@@ -14,9 +14,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.checks import spoil
+from jaxattn._numerics.checks import spoil, whole_number
 from jaxattn._numerics.linear import matmul
-from jaxattn.attention._prior import arguments, single
+from jaxattn.attention._prior import one_prior
 from jaxattn.attention.posterior import posterior_variance
 
 MOST_OBSERVATIONS = 10**7
@@ -38,14 +38,6 @@ class Allocation(NamedTuple):
     variance: Array
 
 
-def _check_count(observations: int) -> None:
-    if not isinstance(observations, int | np.integer) or not 0 <= observations <= MOST_OBSERVATIONS:
-        raise ValueError(
-            f"observations must be a whole number from 0 to {MOST_OBSERVATIONS:,}, "
-            f"but is {observations!r}"
-        )
-
-
 @functools.partial(jax.jit, static_argnums=0)
 def _greedy(observations: int, covariance: Array, weights: Array, noise: Array) -> Observations:
     def observe(covariance: Array, _: None) -> tuple[Array, Observations]:
@@ -62,10 +54,8 @@ def myopic_sequence(
     covariance: ArrayLike, weights: ArrayLike, observations: int, noise: ArrayLike = 1.0
 ) -> Observations:
     """In each period, observe the source that lowers the variance most; the first, in a tie."""
-    _check_count(observations)
-    matrix, vector, scale = single(
-        arguments(covariance, {"weights": weights, "noise": noise}), "myopic_sequence"
-    )
+    observations = whole_number("observations", observations, MOST_OBSERVATIONS, least=0)
+    matrix, vector, scale = one_prior("myopic_sequence", covariance, weights=weights, noise=noise)
     failed = jnp.isnan(posterior_variance(matrix, vector, jnp.zeros_like(vector), scale))
     sources, variances = _greedy(observations, matrix, vector, scale)
     return Observations(jnp.where(failed, -1, sources), spoil(variances, failed))
@@ -75,10 +65,8 @@ def best_allocation(
     covariance: ArrayLike, weights: ArrayLike, observations: int, noise: ArrayLike = 1.0
 ) -> Allocation:
     """Find the best split of whole observations, by trying every one."""
-    _check_count(observations)
-    matrix, vector, scale = single(
-        arguments(covariance, {"weights": weights, "noise": noise}), "best_allocation"
-    )
+    observations = whole_number("observations", observations, MOST_OBSERVATIONS, least=0)
+    matrix, vector, scale = one_prior("best_allocation", covariance, weights=weights, noise=noise)
     size = vector.size
     count = math.comb(observations + size - 1, size - 1)
     if count * size**2 > _MOST_SEARCH:

@@ -2,7 +2,6 @@
 
 import functools
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,20 +10,26 @@ from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import as_parameter
 from jaxattn._numerics.batch_last import chunk_size, over_batch
-from jaxattn._numerics.checks import enforce, is_concrete, not_negative, on_host, spoil
+from jaxattn._numerics.checks import (
+    enforce,
+    is_concrete,
+    not_negative,
+    on_host,
+    spoil,
+    whole_number,
+)
+from jaxattn._numerics.status import Solved, first_fault, raise_bad_input
 from jaxattn.attention import _homotopy
-from jaxattn.attention._face import as_optimum
+from jaxattn.attention._face import as_optimum, as_variance
 from jaxattn.attention._prior import (
     PRIOR_RANKS,
     Prior,
     arguments,
     check_prior,
     duality_gap,
-    first_fault,
     gap_tolerance,
 )
-from jaxattn.attention.posterior import posterior_variance
-from jaxattn.attention.status import Status, raise_bad_input
+from jaxattn.attention.status import Status
 
 
 def check_times(t: ArrayLike) -> Array:
@@ -41,7 +46,7 @@ def accumulate(starts: Array, rates: Array, t: Array) -> Array:
     return (rates * lasted[:, None]).sum(0)
 
 
-class Path(eqx.Module):
+class Path(Solved):
     """The attention n(t) that minimises the variance for each budget t. It is piecewise linear.
 
     It is a strategy only if it is `monotone`. Otherwise it takes back attention already paid,
@@ -54,6 +59,7 @@ class Path(eqx.Module):
         stage_count: The number of stages.
         monotone: Whether no rate is negative, so that a uniformly optimal strategy exists.
         status: Values of `Status`. Unless it is OK, the numbers are NaN.
+        covariance, weights, noise: What was solved.
     """
 
     starts: Array
@@ -70,14 +76,11 @@ class Path(eqx.Module):
 
         It is NaN where its duality gap is above the tolerance of `solve`.
         """
-        return _at(self, check_times(t).astype(self.starts.dtype))
+        return _at(self, check_times(t).astype(self.starts.dtype))[0]
 
     def variance(self, t: ArrayLike) -> Array:
         """Return the least posterior variance that a budget t can buy."""
-        attention = self.at(t)
-        failed = jnp.isnan(attention).any(-1)
-        safe = jnp.where(failed[..., None], 0, attention)
-        return spoil(posterior_variance(self.covariance, self.weights, safe, self.noise), failed)
+        return _at(self, check_times(t).astype(self.starts.dtype))[1]
 
     @property
     def sources(self) -> Array:
@@ -86,21 +89,25 @@ class Path(eqx.Module):
 
 
 @jax.jit
-def _at(path: Path, t: Array) -> Array:
+def _at(path: Path, t: Array) -> tuple[Array, Array]:
+    """Return the attention, and the variance that it leaves."""
+
     def kernel(
         covariance: Array, weights: Array, noise: Array, starts: Array, rates: Array, t: Array
-    ) -> Array:
+    ) -> tuple[Array, Array]:
         starts, rates, fixed = lax.stop_gradient((starts, rates, t))
         attention = accumulate(starts, rates, fixed)
         # What a source that has left keeps is rounding error in what it gained and lost.
         dust = jnp.finfo(t.dtype).eps ** 0.75 * accumulate(starts, jnp.abs(rates), fixed)
         attention = jnp.where(attention < dust, 0, attention)
         prior, zero = Prior.of(covariance, weights, noise), jnp.zeros_like(attention)
-        variance, gain = prior.posterior(attention)
+        variance, gain = lax.stop_gradient(prior).posterior(attention)
         gap = duality_gap(attention, gain) + prior.gap_rounding(attention, gain, attention, True)
         certified = gap <= gap_tolerance(t.dtype) * variance
         good = (certified | prior.is_known()) & (t >= 0) & (t < jnp.inf)
-        return spoil(as_optimum(attention, prior, t, zero, zero + jnp.inf), ~good)
+        attention = as_optimum(attention, prior, t, zero, zero + jnp.inf)
+        variance = as_variance(jnp.maximum(variance, 0), prior, attention)
+        return spoil(attention, ~good), spoil(variance, ~good)
 
     arrays = (path.covariance, path.weights, path.noise, path.starts, path.rates, t)
     return over_batch(kernel, arrays, (*PRIOR_RANKS, 1, 2, 0), chunk_size(path.weights.shape[-1]))
@@ -138,7 +145,7 @@ def _stages(max_stages: int, *arrays: Array) -> tuple[Array, ...]:
         # If no source says anything about the state, one even stage is as good as any.
         rates = jnp.where((stage < count)[:, None], rates, (stage == 0)[:, None] / size)
         failed = status != Status.OK
-        monotone = ~failed & ~((steps.rates.min(1) < 0) & steps.lasting).any(0)
+        monotone = ~failed & ~steps.takes_back
         starts = jnp.where(stage == 0, 0, starts)
         return (
             spoil(starts, failed),
@@ -164,13 +171,13 @@ def path(
     results. The default is twice the number of sources plus 4, and more if concrete inputs
     turn out to need it.
     """
-    if max_stages is not None and (not isinstance(max_stages, int) or max_stages < 1):
-        raise ValueError(f"max_stages must be a whole number from 1 up, but is {max_stages!r}")
+    if max_stages is not None:
+        max_stages = whole_number("max_stages", max_stages)
     arrays = arguments(covariance, {"weights": weights, "noise": noise})
     first = max_stages or default_stages(arrays[0].shape[-1])
     for factor in (1, 2, 4):
         starts, rates, count, monotone, status = _stages(factor * first, *arrays)
-        raise_bad_input(status)
+        raise_bad_input(Status, status)
         if (
             max_stages
             or not is_concrete(status)

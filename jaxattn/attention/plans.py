@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import as_parameter
 from jaxattn._numerics.checks import Requirement, enforce, on_host
-from jaxattn.attention._prior import arguments, single
+from jaxattn.attention._prior import one_prior
 from jaxattn.attention.exact import Path, accumulate, check_times, path
 from jaxattn.attention.posterior import posterior_covariance
 from jaxattn.attention.status import Status
@@ -53,21 +53,21 @@ class Plan(eqx.Module):
 
 def solved_path(covariance: ArrayLike, weights: ArrayLike, noise: ArrayLike) -> Path:
     """Return one prior's path, or raise if it could not be found."""
-    found = path(*single(arguments(covariance, {"weights": weights, "noise": noise}), "a plan"))
-    if found.status != Status.OK:
+    found = path(*one_prior("a plan", covariance, weights=weights, noise=noise))
+    if not found.converged:
         raise ValueError(Status(int(found.status)).message)
     return found
 
 
 def optimal_plan(covariance: ArrayLike, weights: ArrayLike, noise: ArrayLike = 1.0) -> Plan:
     """Return the uniformly optimal strategy, or raise ValueError if there is none."""
-    found = on_host(solved_path(covariance, weights, noise))
+    found = solved_path(covariance, weights, noise)
     if not found.monotone:
         raise ValueError(
             "no uniformly optimal strategy exists: the best attention for a larger budget takes "
             "some back from a source. Use best_plan, or myopic_plan."
         )
-    return Plan(found.starts[: found.stage_count], found.rates[: found.stage_count])
+    return myopic_from(found)
 
 
 def myopic_plan(covariance: ArrayLike, weights: ArrayLike, noise: ArrayLike = 1.0) -> Plan:
@@ -75,9 +75,14 @@ def myopic_plan(covariance: ArrayLike, weights: ArrayLike, noise: ArrayLike = 1.
 
     Each of its stages is the first stage of the path that begins at the posterior so far.
     """
-    ahead = on_host(solved_path(covariance, weights, noise))
+    return myopic_from(solved_path(covariance, weights, noise))
+
+
+def myopic_from(found: Path) -> Plan:
+    """Return the myopic plan of a solved prior. If the path is monotone, that is the path."""
+    ahead = on_host(found)
     if ahead.monotone:
-        return optimal_plan(covariance, weights, noise)
+        return Plan(ahead.starts[: ahead.stage_count], ahead.rates[: ahead.stage_count])
     starts, shares, paid, now = [], [], np.zeros_like(ahead.weights), 0.0
     instant = np.finfo(paid.dtype).eps ** 0.6
     for _ in range(_MOST_MYOPIC_STAGES_PER_SOURCE * paid.size):
@@ -91,9 +96,9 @@ def myopic_plan(covariance: ArrayLike, weights: ArrayLike, noise: ArrayLike = 1.
             return Plan(np.array(starts, paid.dtype), np.array(shares))
         now, paid = now + ends[stage], paid + ends[stage] * shares[-1]
         posterior = _nearest_semi_definite(
-            np.asarray(posterior_covariance(covariance, paid, noise))
+            np.asarray(posterior_covariance(found.covariance, paid, found.noise))
         )
-        ahead = on_host(solved_path(posterior, weights, noise))
+        ahead = on_host(solved_path(posterior, found.weights, found.noise))
     raise ValueError("the myopic plan does not settle; the covariance is too nearly singular")
 
 

@@ -18,8 +18,9 @@ from jax.typing import ArrayLike
 
 from jaxattn._numerics.batch_last import chunk_size, over_batch
 from jaxattn._numerics.checks import spoil
-from jaxattn.attention._prior import PRIOR_RANKS, Prior, arguments, check_prior, first_fault
-from jaxattn.attention.status import Status, raise_bad_input
+from jaxattn._numerics.status import first_fault, raise_bad_input
+from jaxattn.attention._prior import PRIOR_RANKS, Prior, arguments, check_prior
+from jaxattn.attention.status import Status
 
 _Quantity = Callable[..., Array]
 
@@ -40,7 +41,7 @@ def _compiled(quantity: _Quantity, *arrays: Array) -> tuple[Array, Array]:
 
 def _evaluate(quantity: _Quantity, covariance: ArrayLike, **by_source: ArrayLike) -> Array:
     result, status = _compiled(quantity, *arguments(covariance, by_source))
-    raise_bad_input(status)
+    raise_bad_input(Status, status)
     return result
 
 

@@ -7,7 +7,6 @@ reader's uniformly optimal strategy. Where the reader has none, payoffs are NaN.
 from collections.abc import Callable
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,10 +15,13 @@ from jax.typing import ArrayLike
 
 from jaxattn._numerics.batch_last import chunk_size, diagonal, over_batch
 from jaxattn._numerics.checks import spoil
+from jaxattn._numerics.status import Solved, first_fault, raise_bad_input
 from jaxattn.attention import _homotopy
-from jaxattn.attention._prior import PRIOR_RANKS, Prior, arguments, check_prior, first_fault, single
+from jaxattn.attention._prior import PRIOR_RANKS, Prior, arguments, check_prior, one_prior
 from jaxattn.attention.exact import default_stages, path_status
-from jaxattn.attention.status import Status, raise_bad_input
+from jaxattn.attention.status import Status
+
+__all__ = ["Equilibrium", "best_response", "equilibrium", "payoffs"]
 
 MOST_PROVIDERS = 24
 # Deviations are sought on a grid of log noise about a provider's natural scale, then refined.
@@ -27,10 +29,11 @@ _DEVIATIONS = np.linspace(-7, 7, 113)
 _MOST_ROUNDS, _DAMPING = 150, 0.6
 
 
-class Equilibrium(eqx.Module):
+class Equilibrium(Solved):
     """Noise levels from which no provider gains by deviating.
 
     Attributes:
+        noise, payoffs: Each provider's noise level, and its discounted attention.
         deviation_gain: The most that each gains by a deviation, as a share of 1/discount_rate.
         status: A value of `Status`. Unless it is OK, noise and payoffs are NaN.
     """
@@ -39,10 +42,6 @@ class Equilibrium(eqx.Module):
     payoffs: Array
     deviation_gain: Array
     status: Array
-
-    @property
-    def found(self) -> Array:
-        return self.status == Status.OK
 
 
 def _check(covariance: Array, weights: Array, noise: Array, rates: Array) -> Array:
@@ -57,8 +56,8 @@ def _payoffs(covariance: Array, weights: Array, noise: Array, rates: Array) -> A
     begun = jnp.isfinite(steps.starts)[:, None]
     discount = jnp.where(begun, jnp.exp(-rates * jnp.where(begun, steps.starts[:, None], 0)), 0)
     payoffs = -(steps.rates * jnp.diff(discount, axis=0, append=0)).sum(0) / rates
-    takes_back = ((steps.rates.min(1) < 0) & steps.lasting).any(0)
-    return spoil(payoffs, takes_back | (path_status(jnp.int8(0), unfinished, drift) != Status.OK))
+    failed = path_status(jnp.int8(0), unfinished, drift) != Status.OK
+    return spoil(payoffs, steps.takes_back | failed)
 
 
 @jax.jit
@@ -76,7 +75,7 @@ def payoffs(
     """Return each provider's discounted attention. Arguments may have leading batch axes."""
     by_source = {"weights": weights, "noise": noise, "discount_rate": discount_rate}
     result, status = _checked_payoffs(*arguments(covariance, by_source))
-    raise_bad_input(status)
+    raise_bad_input(Status, status)
     return result
 
 
@@ -131,7 +130,7 @@ def _game(covariance: Array, weights: Array, noise: Array, rates: Array) -> tupl
 
 
 def _one_game(covariance: ArrayLike, function: str, **by_source: ArrayLike) -> list[Array]:
-    arrays = single(arguments(covariance, by_source), function)
+    arrays = one_prior(function, covariance, **by_source)
     if not 2 <= arrays[1].size <= MOST_PROVIDERS:
         raise ValueError(
             f"covariance must have 2 to {MOST_PROVIDERS} providers, but has {arrays[1].size}"
@@ -166,7 +165,7 @@ def best_response(
         covariance, "best_response", weights=weights, noise=noise, discount_rate=discount_rate
     )
     result, status = _best_response(*arrays)
-    raise_bad_input(status)
+    raise_bad_input(Status, status)
     return result
 
 
@@ -215,5 +214,5 @@ def equilibrium(covariance: ArrayLike, weights: ArrayLike, discount_rate: ArrayL
     result = _equilibrium(
         *_one_game(covariance, "equilibrium", weights=weights, discount_rate=discount_rate)
     )
-    raise_bad_input(result.status)
+    raise_bad_input(Status, result.status)
     return result

@@ -7,23 +7,30 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.checks import Requirement, enforce, on_host
+from jaxattn._numerics.checks import Requirement, enforce, on_host, whole_number
 from jaxattn._numerics.linear import matmul
-from jaxattn.attention._prior import arguments, single
+from jaxattn.attention._prior import one_prior
 from jaxattn.attention.exact import check_times
 from jaxattn.attention.plans import Plan
 from jaxattn.attention.posterior import posterior_covariance, posterior_variance
 
 
 class Simulation(NamedTuple):
-    """Draws are on the first axis, then times, then sources."""
+    """Replications are on the first axis, then times, then sources.
+
+    Attributes:
+        attributes, state: The true values.
+        signals: Each source's total so far.
+        posterior_means, estimate: The posterior means of the attributes, and of the state.
+        variance: The state's posterior variance at each time, which no signal affects.
+    """
 
     attributes: Array
     state: Array
-    signals: Array  # each source's total so far
-    posterior_means: Array  # of the attributes
-    estimate: Array  # the posterior mean of the state
-    variance: Array  # its posterior variance at each time, which no signal affects
+    signals: Array
+    posterior_means: Array
+    estimate: Array
+    variance: Array
 
 
 def simulate(
@@ -32,7 +39,7 @@ def simulate(
     weights: ArrayLike,
     plan: Plan,
     times: ArrayLike,
-    draws: int,
+    replications: int,
     noise: ArrayLike = 1.0,
     mean: ArrayLike = 0.0,
 ) -> Simulation:
@@ -41,10 +48,10 @@ def simulate(
         raise ValueError(
             "plan must be a Plan, such as optimal_plan(...): a path may not be followable"
         )
-    if not isinstance(draws, int) or draws < 1:
-        raise ValueError(f"draws must be a whole number from 1 up, but is {draws!r}")
-    by_source = {"weights": weights, "noise": noise, "mean": mean}
-    matrix, vector, scale, centre = single(arguments(covariance, by_source), "simulate")
+    replications = whole_number("replications", replications)
+    matrix, vector, scale, centre = one_prior(
+        "simulate", covariance, weights=weights, noise=noise, mean=mean
+    )
     times = jnp.atleast_1d(check_times(times))
     given = on_host(times)
     enforce([Requirement("times", given[1:], given[1:] >= given[:-1], "in order")])
@@ -55,10 +62,10 @@ def simulate(
     values, vectors = jnp.linalg.eigh(matrix)
     root = vectors * jnp.sqrt(jnp.maximum(values, 0))
     attributes = centre + matmul(
-        jax.random.normal(prior_key, (draws, vector.size), matrix.dtype), root.T
+        jax.random.normal(prior_key, (replications, vector.size), matrix.dtype), root.T
     )
     spread = scale * jnp.sqrt(jnp.maximum(jnp.diff(paid, axis=0, prepend=0), 0))
-    shocks = spread * jax.random.normal(signal_key, (draws, *paid.shape), matrix.dtype)
+    shocks = spread * jax.random.normal(signal_key, (replications, *paid.shape), matrix.dtype)
     signals = paid * attributes[:, None] + jnp.cumsum(shocks, axis=1)
 
     surprise = (signals - paid * centre) / scale**2

@@ -8,31 +8,30 @@ gradient steps with Barzilai-Borwein lengths, and on steps to the face's nearest
 import functools
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.batch_last import chunk_size, diagonal, over_batch, project, total
-from jaxattn._numerics.checks import spoil
-from jaxattn.attention._face import as_optimum, face_optimum
+from jaxattn._numerics.batch_last import chunk_size, over_batch, project, total
+from jaxattn._numerics.checks import spoil, whole_number
+from jaxattn._numerics.status import Solved, first_fault, raise_bad_input
+from jaxattn.attention._face import as_optimum, as_variance, face_optimum
 from jaxattn.attention._prior import (
     PRIOR_RANKS,
     Prior,
     arguments,
     check_prior,
     duality_gap,
-    first_fault,
     gap_tolerance,
     rounding,
 )
-from jaxattn.attention.status import Status, raise_bad_input
+from jaxattn.attention.status import Status
 
 _JUMP, _GRADIENT, _EDGE = range(3)
 
 
-class Solution(eqx.Module):
+class Solution(Solved):
     """The best attention for a budget.
 
     Attributes:
@@ -40,6 +39,7 @@ class Solution(eqx.Module):
         variance: The state's posterior variance.
         gap: No feasible attention has a variance lower by more than this.
         status: Values of `Status`. Unless it is OK, attention and variance are NaN.
+        iterations: How many steps the solver took.
     """
 
     attention: Array
@@ -47,11 +47,6 @@ class Solution(eqx.Module):
     gap: Array
     status: Array
     iterations: Array
-
-    @property
-    def converged(self) -> Array:
-        """Whether gap/variance is within the tolerance."""
-        return self.status == Status.OK
 
 
 class _Point(NamedTuple):
@@ -123,7 +118,6 @@ def _descend(
     problem: _Problem, valid: Array, tolerance: float, max_iterations: int
 ) -> tuple[_State, Array]:
     prior, budget = problem.prior, problem.budget
-    spread = jnp.sqrt(diagonal(prior.covariance))
     known = prior.is_known()
 
     def solved(point: _Point, share: float = 0.5) -> Array:
@@ -157,7 +151,7 @@ def _descend(
         return _State(point, jnp.minimum(step, longest), move, running, iterations)
 
     # Start between the best use of a tiny budget, and of a huge one.
-    size = jnp.abs(prior.weights) * prior.gain**2 / (1 + budget * spread**2) ** 2
+    size = jnp.abs(prior.weights) * prior.gain**2 / (1 + budget * prior.spread**2) ** 2
     size = jnp.sqrt(size) + jnp.finfo(size.dtype).tiny
     first = problem.evaluate(problem.project(budget * size / total(size)))
     zero = jnp.zeros(budget.shape, jnp.int32)
@@ -170,17 +164,6 @@ def _descend(
     hidden = prior.gap_rounding(attention, gain, attention - problem.lower, has_room)
     point = state.point._replace(gap=gap + hidden)
     return state._replace(point=point), solved(point, share=1)
-
-
-@jax.custom_jvp
-def _as_variance(variance: Array, prior: Prior, attention: Array) -> Array:
-    """Return a variance already computed, with its derivatives."""
-    return variance
-
-
-@_as_variance.defjvp
-def _as_variance_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    return _as_variance(*primals), jax.jvp(Prior.posterior, primals[1:], tangents[1:])[1][0]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -203,7 +186,7 @@ def _solve(capped: bool, tolerance: float, max_iterations: int, *arrays: Array) 
         gap = spoil(state.point.gap, status != Status.OK)
         status = first_fault(status, {Status.NOT_CONVERGED: ~solved})
         attention = as_optimum(state.point.attention, prior, budget, lower, upper)
-        variance = _as_variance(jnp.maximum(state.point.variance, 0), prior, attention)
+        variance = as_variance(jnp.maximum(state.point.variance, 0), prior, attention)
         failed = status != Status.OK
         return Solution(
             spoil(attention, failed), spoil(variance, failed), gap, status, state.iterations
@@ -244,6 +227,7 @@ def solve(
     )
     if tolerance is None:
         tolerance = gap_tolerance(arrays[0].dtype)
+    max_iterations = whole_number("max_iterations", max_iterations, 2**31 - 1, least=0)
     solution = _solve(upper is not None, tolerance, max_iterations, *arrays)
-    raise_bad_input(solution.status)
+    raise_bad_input(Status, solution.status)
     return solution

@@ -49,6 +49,7 @@ def command(
     no_cache: NoCache = False,
 ) -> None:
     """Plan how to divide attention among correlated sources."""
+    from jaxattn.attention.best import Aim
     from jaxattn.cli import attention_report, display
     from jaxattn.tables import priors, writing
     from jaxattn.tables.layout import Request
@@ -73,10 +74,10 @@ def command(
 
         required = {weight: "--weight"} | ({noise: "--noise"} if noise else {})
         prior = priors.read(
-            file, weight, noise, Request(required, None, (), encoding, decimal, sheet)
+            file, weight, noise, Request(required, None, None, encoding, decimal, sheet)
         )
         configure_jax(no_cache)
-        aim = attention_report.Aim(stopping_time or None, probability or None, discount_rate)
+        aim = Aim(stopping_time or None, probability or None, discount_rate)
         try:
             report = attention_report.Report(prior, aim, budget, until)
         except ValueError as error:

@@ -1,34 +1,22 @@
 """A plan of attention in plain words, as tables, and as a figure."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxattn import attention
-from jaxattn.attention.plans import solved_path
+from jaxattn.attention.best import Aim, best_from, loss_from
+from jaxattn.attention.plans import myopic_from, solved_path
 from jaxattn.plot import attention as plots
 from jaxattn.plot.common import png_bytes
 from jaxattn.tables.priors import NamedPrior
 from jaxattn.tables.table import counted, listing
 from jaxattn.tables.writing import csv_bytes
 
-OUTPUT_FILES = ("attention.png", "plan.txt", "stages.csv", "attention.csv")
+OUTPUT_FILES = ("attention.png", "attention.txt", "stages.csv", "attention.csv")
 _MOST_STAGES_TOLD = 12
 _TOO_LATE = "the covariance is too nearly singular for times this late; lower --until or --budget"
-
-
-class Aim(NamedTuple):
-    """When the decision maker may stop, as keywords of `attention.best_plan`."""
-
-    stopping_times: Any
-    probabilities: Any
-    discount_rate: Any
-
-    @property
-    def is_stated(self) -> bool:
-        return bool(self.stopping_times or self.discount_rate)
 
 
 class Report:
@@ -40,25 +28,18 @@ class Report:
         self.prior, self.budget = prior, budget
         covariance, weights, noise = prior.covariance, prior.weights, prior.noise
         self.path = solved_path(covariance, weights, noise)
-        self.plans = {
-            "optimal plan" if self.path.monotone else "myopic plan": attention.myopic_plan(
-                covariance, weights, noise
-            )
-        }
+        myopic = myopic_from(self.path)
+        self.plans = {"optimal plan" if self.path.monotone else "myopic plan": myopic}
         self.losses = {}
-        if aim.is_stated:
+        if aim.stopping_times or aim.discount_rate:
             if not self.path.monotone:
-                best = attention.best_plan(covariance, weights, noise, **aim._asdict())
-                self.plans = {"best plan": best, **self.plans}
-            self.losses = {
-                name: attention.loss(covariance, weights, plan, noise, **aim._asdict())
-                for name, plan in self.plans.items()
-            }
+                self.plans = {"best plan": best_from(self.path, myopic, aim), **self.plans}
+            self.losses = {n: loss_from(self.path, plan, aim) for n, plan in self.plans.items()}
         self.name, self.plan = next(iter(self.plans.items()))
 
         changes = np.asarray(self.path.starts)[: self.path.stage_count]
-        if until is None and aim.is_stated:
-            until = max(aim.stopping_times) if aim.stopping_times else 4 / aim.discount_rate
+        if until is None and self.losses:
+            until = 4 / aim.discount_rate if aim.discount_rate else np.max(aim.stopping_times)
         settled = 2 * changes[-1] or 4 / np.max(np.diag(covariance) / noise**2, initial=1e-300)
         until = until or max(budget or 0, settled)
         knots = np.concatenate([changes, self.plan.starts])

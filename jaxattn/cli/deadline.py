@@ -68,7 +68,7 @@ def command(
         record = records.at_start(named)
         if observations is not None:
             required = {time: "--time", state: "--state"}
-            request = Request(required, (time, state), (), encoding, decimal, sheet)
+            request = Request(required, (time, state), None, encoding, decimal, sheet)
             record = records.read(observations, time, state, request, named)
         if now is not None and not record.times[-1] <= now <= named.problem.horizon:
             raise InputError(

@@ -17,7 +17,7 @@ from jaxattn.tables.problems import NamedProblem
 from jaxattn.tables.table import counted
 from jaxattn.tables.writing import csv_bytes
 
-OUTPUT_FILES = ("deadline.png", "plan.txt", "baselines.csv", "policy.csv")
+OUTPUT_FILES = ("deadline.png", "deadline.txt", "baselines.csv", "policy.csv")
 _MOST_LINES, _SUBJECTS_DRAWN = 12, 64
 _PARTS = ("false alarms", "misses", "delay", "events", "samples")
 
@@ -49,7 +49,7 @@ class Report:
         ):
             raise ValueError("by this model the event must have come by now; check --now")
         self.policy = deadline.solve(problem, tolerance=tolerance)
-        if self.policy.status != deadline.Status.OK:
+        if not self.policy.converged:
             raise ValueError(
                 f"the bounds stay about {self.policy.gap:.0e} apart on the finest grid that fits; "
                 "raise --tolerance"

@@ -12,6 +12,7 @@ from jaxattn.cli.common import (
     NoCache,
     Out,
     Overwrite,
+    Seed,
     configure_jax,
     option,
     reporting_bad_input,
@@ -90,7 +91,7 @@ def _read(
         raise InputError("Give --position and --length-scale together.")
     if columns.beta and (columns.position or columns.noise_sd is not None):
         raise InputError("Beliefs under --beta are independent, and take no --position or noise.")
-    first, second = (Request({}, None, (), encoding, decimal, sheet) for sheet in sheets)
+    first, second = (Request({}, None, None, encoding, decimal, sheet) for sheet in sheets)
     prior = alternatives.read(files[0], columns, first)
     return measurements.update(prior, files[1], columns, second) if files[1] else prior
 
@@ -172,7 +173,7 @@ def compare(
     indifference: Annotated[float, option("A choice this near the best will do.", "D")] = 0.0,
     truth: Annotated[str | None, option("True values. [default: draw them]", "COLUMN")] = None,
     replications: Annotated[int, option("How many times to run each policy.", "N")] = 2000,
-    seed: Annotated[int, option("That of the random numbers.", "N")] = 0,
+    seed: Seed = 0,
     minimize: Minimize = False,
     name: Name = None,
     mean: Mean = "mean",
@@ -202,7 +203,6 @@ def compare(
                 "--discount": (discount, 1e-150, 1),
                 "--indifference": (indifference, 0, 1e150),
                 "--replications": (replications, 2, 10**7),
-                "--seed": (seed, 0, 2**32 - 1),
             }
         )
         if discount < 1 and not online:

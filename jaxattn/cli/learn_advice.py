@@ -37,7 +37,7 @@ def situation(alternatives: Alternatives, minimize: bool) -> list[str]:
     return [first, *alternatives.notes]
 
 
-def figure(value: float) -> str:
+def rounded(value: float) -> str:
     """Write a number to four digits, or to the unit if it has more."""
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
@@ -45,7 +45,7 @@ def figure(value: float) -> str:
 def _from_log(log: float) -> str:
     """Write a number that may be too small for a float."""
     if not -1e15 < log < -700:
-        return figure(math.exp(log)) if log > -1e15 or log == -math.inf else "nearly 0"
+        return rounded(math.exp(log)) if log > -1e15 or log == -math.inf else "nearly 0"
     return f"1e{log / math.log(10):.0f}"
 
 
@@ -102,9 +102,9 @@ class Advice:
             )
             if best > (math.log(cost) if cost else -math.inf):
                 if self.cost is not None:
-                    yield f"It is worth its cost of {figure(cost)}."
+                    yield f"It is worth its cost of {rounded(cost)}."
                 return
-            yield f"It is not worth its cost of {figure(cost)}."
+            yield f"It is not worth its cost of {rounded(cost)}."
         else:
             yield "No single measurement can change the choice."
         # Information is not concave: several measurements may pay where one does not.
@@ -113,10 +113,10 @@ class Advice:
             yield f"Nor does it pay to measure any one of them 2, 4, ... or {_RUNS[-1]:,} times."
             return
         repeats, which, value = max(paying, key=lambda run: run[2] / run[0])
-        price = f", for a cost of {figure(repeats * cost)}" if cost else ""
+        price = f", for a cost of {rounded(repeats * cost)}" if cost else ""
         yield (
             f"But go on: measuring {self.alternatives.names[which]} {repeats:,} times is expected "
-            f"to improve the final choice by {figure(value)}{price}."
+            f"to improve the final choice by {rounded(value)}{price}."
         )
 
     def words(self) -> str:
@@ -124,8 +124,8 @@ class Advice:
         best = _leaders(np.asarray(self.belief.mean), np.abs(self.means).max())
         lines = [
             *situation(self.alternatives, self.minimize),
-            f"Best now: {self._named(best)}, with mean {figure(self.means[best[0]])} and "
-            f"standard deviation {figure(self.spreads[best[0]])}.",
+            f"Best now: {self._named(best)}, with mean {rounded(self.means[best[0]])} and "
+            f"standard deviation {rounded(self.spreads[best[0]])}.",
         ]
         if self.online is None:
             return "\n".join([*lines, *self._offline()])
@@ -152,9 +152,9 @@ class Advice:
         order = np.argsort(-(self.logs if self.online is None else self.online), kind="stable")
         online = self.online is not None
         rows = [
-            [row.alternative, f"{row.measurements:,}", figure(row.mean), figure(row.sd)]
+            [row.alternative, f"{row.measurements:,}", rounded(row.mean), rounded(row.sd)]
             + [_from_log(row.log_knowledge_gradient)]
-            + ([figure(row.online_index)] if online else [])
+            + ([rounded(row.online_index)] if online else [])
             for row in self.table().iloc[order[:_MOST_SHOWN]].itertuples()
         ]
         header = [printable(self.alternatives.name_column), "measured", "mean", "sd"]

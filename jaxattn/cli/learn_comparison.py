@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxattn import learning
 from jaxattn.cli.learn import POLICY_NAMES
-from jaxattn.cli.learn_advice import figure, situation, upside_down
+from jaxattn.cli.learn_advice import rounded, situation, upside_down
 from jaxattn.learning.simulation import MEASURES
 from jaxattn.plot import learning as plots
 from jaxattn.plot.common import png_bytes
@@ -145,7 +145,7 @@ class Comparison:
 
         def with_error(value: float, error: float) -> str:
             if not error > 1e-9 * abs(value):
-                return figure(value)
+                return rounded(value)
             places = max(1 - int(np.floor(np.log10(error))), 0)
             return f"{value:,.{places}f} ({error:,.{places}f})"
 

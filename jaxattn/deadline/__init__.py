@@ -1,5 +1,6 @@
 """Testing under a random deadline, after Alaa and van der Schaar."""
 
+from jaxattn._numerics.estimate import Estimate
 from jaxattn.deadline._questions import Bounds, Continuation, Decision
 from jaxattn.deadline.baselines import (
     Baseline,
@@ -20,7 +21,7 @@ from jaxattn.deadline.beliefs import (
 from jaxattn.deadline.lookup import Regions, regions
 from jaxattn.deadline.policy import Policy
 from jaxattn.deadline.problem import Problem
-from jaxattn.deadline.simulation import Parts, Paths, Runs, simulate
+from jaxattn.deadline.simulation import Parts, Paths, Simulation, simulate
 from jaxattn.deadline.solver import Sweep, solve, sweep
 from jaxattn.deadline.status import Action, Status
 from jaxattn.deadline.wald import WaldTest
@@ -32,6 +33,7 @@ __all__ = [
     "Continuation",
     "Decision",
     "Declaration",
+    "Estimate",
     "Forecast",
     "ImpossibleObservation",
     "Parts",
@@ -39,7 +41,7 @@ __all__ = [
     "Policy",
     "Problem",
     "Regions",
-    "Runs",
+    "Simulation",
     "Status",
     "Sweep",
     "WaldTest",

@@ -1,15 +1,12 @@
 """Checks of the arguments that the functions of this package share."""
 
-import operator
-import os
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxattn._numerics.arrays import as_parameter
+from jaxattn._numerics.arrays import as_parameter, broadcast_shape
 from jaxattn._numerics.checks import (
     Requirement,
     all_hold,
@@ -18,19 +15,11 @@ from jaxattn._numerics.checks import (
     not_negative,
     on_host,
     probability,
+    whole_up_to,
 )
 
 # Rows typed to six decimals pass, and so do float32 rows. They are then scaled to sum to 1.
 ROW_TOLERANCE = 5e-6
-
-
-def device_bytes() -> float:
-    """Return the size of the device's memory, or inf where the system does not say."""
-    if statistics := jax.local_devices()[0].memory_stats():
-        return statistics.get("bytes_limit", np.inf)
-    if os.name != "posix":
-        return np.inf
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def numbers(name: str, value: Any) -> Array:
@@ -46,24 +35,6 @@ def scalar(name: str, value: Any, advice: str = "") -> Array:
     if number.ndim:
         raise ValueError(f"{name} must be one number, but has shape {number.shape}{advice}")
     return number
-
-
-def count(name: str, value: Any, least: int, most: int) -> int:
-    """Return a whole number that sets the size of arrays, and so cannot be traced."""
-    try:
-        whole = operator.index(int(value) if isinstance(value, float) and value % 1 == 0 else value)
-    except TypeError:
-        whole = least - 1
-    if not least <= whole <= most or isinstance(value, bool):
-        raise ValueError(
-            f"{name} must be a fixed whole number from {least} to {most:,}, but is {value!r}"
-        )
-    return whole
-
-
-def whole(name: str, value: Array, most: int) -> Requirement:
-    holds = (value >= 0) & (value <= most) & (value.round() == value)
-    return Requirement(name, value, holds, f"a whole number from 0 to {most}")
 
 
 def square(name: str, value: Any, like: Array | None = None) -> Array:
@@ -105,7 +76,7 @@ def stochastic(name: str, kernel: Array) -> list[Requirement]:
     return [not_negative(name, kernel), row_sums(name, sums, abs(sums - 1) <= ROW_TOLERANCE, "1")]
 
 
-def checked(requirements: list[Requirement]) -> Array:
+def enforced(requirements: list[Requirement]) -> Array:
     """Raise if concrete values break a requirement; otherwise return whether all are met."""
     enforce(requirements)
     return everywhere(requirements)
@@ -123,17 +94,13 @@ def situation(limits: dict[str, int | None], *values: Any) -> tuple[Array, ...]:
     """Check named arguments: probabilities where the limit is None, and otherwise indices."""
     arrays = tuple(numbers(name, value) for name, value in zip(limits, values, strict=True))
     enforce(_requirements(limits, on_host(arrays)))
-    try:
-        np.broadcast_shapes(*(array.shape for array in arrays))
-    except ValueError:
-        shapes = ", ".join(f"{n} {array.shape}" for n, array in zip(limits, arrays, strict=True))
-        raise ValueError(f"these shapes do not broadcast: {shapes}") from None
+    broadcast_shape({name: array.shape for name, array in zip(limits, arrays, strict=True)})
     return arrays
 
 
 def _requirements(limits: dict[str, int | None], arrays: tuple[Array, ...]) -> list[Requirement]:
     return [
-        probability(name, array) if most is None else whole(name, array, most)
+        probability(name, array) if most is None else whole_up_to(name, array, most)
         for (name, most), array in zip(limits.items(), arrays, strict=True)
     ]
 

@@ -15,6 +15,7 @@ from jaxattn._numerics.checks import (
     enforce,
     finite,
     is_concrete,
+    not_negative,
     on_host,
     positive,
     spoil,
@@ -51,7 +52,7 @@ def _given_survival(moves: Array, event: Array, ended: Array) -> tuple[Array, Ar
 def absorbed(kernel_1: ArrayLike, event_states: Sequence[int]) -> tuple[Array, Array]:
     """Return the kernel given survival, and the hazard."""
     kernel = _arguments.square("kernel_1", kernel_1)
-    valid = _arguments.checked(_arguments.stochastic("kernel_1", on_host(kernel)))
+    valid = _arguments.enforced(_arguments.stochastic("kernel_1", on_host(kernel)))
     return _absorbed(kernel, _mask(event_states, len(kernel)), valid)
 
 
@@ -107,7 +108,7 @@ def _generator(name: str, rates: Array) -> list[Requirement]:
     sums = rates.sum(1)
     balanced = (abs(sums) <= _arguments.ROW_TOLERANCE * jumps.sum(1)) | (rates.diagonal() == 0)
     return [
-        _arguments.not_negative(f"{name}, off its diagonal,", jumps),
+        not_negative(f"{name}, off its diagonal,", jumps),
         _arguments.row_sums(name, sums, balanced, "0, unless its diagonal entry is 0"),
     ]
 
@@ -121,11 +122,11 @@ def from_rates(
     hazard_rate = _arguments.per_state("hazard_rate", hazard_rate, len(rates_0))
     step = _arguments.scalar("step", step)
     enforce([finite("rates_0", on_host(rates_0)), finite("rates_1", on_host(rates_1))])
-    valid = _arguments.checked(
+    valid = _arguments.enforced(
         [
             *_generator("rates_0", on_host(rates_0)),
             *_generator("rates_1", on_host(rates_1)),
-            _arguments.not_negative("hazard_rate", on_host(hazard_rate)),
+            not_negative("hazard_rate", on_host(hazard_rate)),
             positive("step", on_host(step)),
         ]
     )
@@ -198,7 +199,7 @@ def from_diffusion(
     grid, limit = on_host((levels, threshold))
     enforce([finite("levels", grid)])
     rises, clear = grid[1:] - grid[:-1], sign * (limit - grid[order][0]) > 0
-    valid = _arguments.checked(
+    valid = _arguments.enforced(
         [
             positive("the rise from each of the levels to the next", rises),
             finite("drift_0", on_host(drift_0)),

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxattn._numerics.arrays import common_dtype
-from jaxattn.deadline import _arguments, _grid, _lower, _plans
+from jaxattn._numerics.devices import device_bytes
+from jaxattn.deadline import _grid, _lower, _plans
 from jaxattn.deadline._plans import Model, Plans
 from jaxattn.deadline._waiting import Pair
 from jaxattn.deadline.problem import Problem, costs_of, prepared, with_costs
@@ -21,7 +22,7 @@ def fits(problem: Problem, points: int, policies: int = 1) -> bool:
     rows = (problem.horizon + 5) * problem.states
     numbers = rows * (points * (5 + 3.25 * policies) + 10 * problem.states)
     return (
-        numbers * common_dtype(problem).itemsize <= _arguments.device_bytes()
+        numbers * common_dtype(problem).itemsize <= device_bytes()
         and rows * max(3 * points, problem.states) <= _MOST_ENTRIES
     )
 

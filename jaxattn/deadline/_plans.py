@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxattn._numerics import arrays
 from jaxattn.deadline import _waiting
 from jaxattn.deadline._grid import Grid
 from jaxattn.deadline._waiting import Pair, Waiting
@@ -59,7 +60,7 @@ class Sighting(NamedTuple):
 
 def take(table: Array, index: Array) -> Array:
     """Look up entries of a flattened table, with no check of the index."""
-    return table.ravel().at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return arrays.take(table.ravel(), index)
 
 
 def _runs(table: Array, first: Array, count: int) -> Array:

@@ -1,10 +1,10 @@
 """A solved problem: what to do at any belief, last state and time, and at what risk."""
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxattn._numerics.status import Solved
 from jaxattn.deadline import _lookahead, _plans, _questions
 from jaxattn.deadline._lookahead import Situation
 from jaxattn.deadline._plans import Model, Plans
@@ -14,7 +14,7 @@ from jaxattn.deadline.simulation import Following, Parts
 from jaxattn.deadline.status import Status
 
 
-class Policy(eqx.Module):
+class Policy(Solved):
     """The result of `solve`.
 
     Its methods take the belief in hypothesis 1 just after a sample (or the prior), the state seen,

@@ -11,7 +11,15 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import cast, common_dtype
-from jaxattn._numerics.checks import Requirement, enforce, on_host, probability
+from jaxattn._numerics.checks import (
+    Requirement,
+    enforce,
+    not_negative,
+    on_host,
+    probability,
+    whole_number,
+)
+from jaxattn._numerics.devices import device_bytes
 from jaxattn.deadline import _arguments, _chains
 from jaxattn.deadline._chains import Coefficient
 
@@ -68,7 +76,7 @@ class Problem(eqx.Module):
         self.kernel_0 = _arguments.square("kernel_0", kernel_0)
         self.kernel_1 = _arguments.square("kernel_1", kernel_1, self.kernel_0)
         self.hazard = _arguments.per_state("hazard", hazard, len(self.kernel_0))
-        self.horizon = _arguments.count("horizon", horizon, 0, LONGEST_HORIZON)
+        self.horizon = whole_number("horizon", horizon, LONGEST_HORIZON, least=0)
         self.false_alarm_cost = _one_cost("false_alarm_cost", false_alarm_cost)
         self.miss_cost = _one_cost("miss_cost", miss_cost)
         self.delay_cost = _one_cost("delay_cost", delay_cost)
@@ -83,7 +91,7 @@ class Problem(eqx.Module):
     def __check_init__(self) -> None:
         enforce(requirements(on_host(self)))
         powers = 4 * (self.horizon + 1) * self.kernel_0.size * common_dtype(self).itemsize
-        if powers > _arguments.device_bytes():
+        if powers > device_bytes():
             raise ValueError(too_large(self))
 
     @property
@@ -170,7 +178,7 @@ def requirements(problem: Problem) -> list[Requirement]:
         *_arguments.stochastic("kernel_0", problem.kernel_0),
         *_arguments.stochastic("kernel_1", problem.kernel_1),
         probability("hazard", problem.hazard),
-        *(_arguments.not_negative(name, getattr(problem, name)) for name in COSTS),
+        *(not_negative(name, getattr(problem, name)) for name in COSTS),
     ]
 
 

@@ -10,7 +10,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import common_dtype
-from jaxattn._numerics.checks import spoil
+from jaxattn._numerics.checks import spoil, whole_number
+from jaxattn._numerics.devices import device_bytes
+from jaxattn._numerics.estimate import Estimate, mean_of
 from jaxattn.deadline import _arguments, _waiting
 from jaxattn.deadline.problem import Problem, costs_of, prepared
 from jaxattn.deadline.status import Action
@@ -58,7 +60,7 @@ class Paths(NamedTuple):
     belief: Array  # the exact posterior, whatever the rule
 
 
-class Runs(NamedTuple):
+class Simulation(NamedTuple):
     """By run: the truth, the declaration (-1 if the event came first), and its time and costs."""
 
     hypothesis: Array
@@ -70,14 +72,9 @@ class Runs(NamedTuple):
     paths: Paths | None
 
     @property
-    def risk(self) -> Array:
-        """The mean loss."""
-        return self.loss.mean(-1)
-
-    @property
-    def standard_error(self) -> Array:
-        """That of the mean loss."""
-        return self.loss.std(-1, ddof=1) / self.loss.shape[-1] ** 0.5
+    def risk(self) -> Estimate:
+        """The mean loss, with its standard error."""
+        return mean_of(self.loss)
 
 
 class _Run(NamedTuple):
@@ -118,7 +115,7 @@ def checked_start(problem: Problem, prior: ArrayLike, state: ArrayLike) -> tuple
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _simulate(
     runs: int, paths: bool, key: Array, rule: Rule, truth: Problem, *start: Array
-) -> Runs:
+) -> Simulation:
     problem, sound = prepared(truth)
     dtype, waiting = problem.hazard.dtype, _waiting.tabulate(problem)
     valid, prior, state = _arguments.made_safe(_start_limits(problem), start, dtype)
@@ -177,7 +174,7 @@ def _simulate(
         firsts = (begun.state, begun.samples > 0, begun.belief)
         history = Paths(*(jnp.vstack(pair).T for pair in zip(firsts, history, strict=True)))
     loss = functools.reduce(jnp.add, parts)
-    return Runs(hypothesis, run.declared, run.ended, run.samples, parts, loss, history)
+    return Simulation(hypothesis, run.declared, run.ended, run.samples, parts, loss, history)
 
 
 def simulate(
@@ -185,11 +182,11 @@ def simulate(
     rule: Rule,
     prior: ArrayLike,
     state: ArrayLike,
-    runs: int,
+    replications: int,
     *,
     paths: bool = False,
     truth: Problem | None = None,
-) -> Runs:
+) -> Simulation:
     """Draw hypotheses from the prior, and follow a policy or a baseline in each run.
 
     One key gives every rule the same subjects. With `paths`, each step is kept. With `truth`, the
@@ -199,8 +196,10 @@ def simulate(
     truth = made_for if truth is None else truth
     if (truth.states, truth.horizon) != (made_for.states, made_for.horizon):
         raise ValueError("truth must have as many states as the rule's problem, and its horizon")
-    runs = _arguments.count("runs", runs, 1, _MOST_RUNS)
+    runs = whole_number("replications", replications, _MOST_RUNS)
     each = 2 * truth.states + 40 + 4 * bool(paths) * (truth.horizon + 1)
-    if runs * each * common_dtype(truth).itemsize > _arguments.device_bytes():
-        raise ValueError(f"{runs:,} runs do not fit in the device's memory; draw them in parts")
+    if runs * each * common_dtype(truth).itemsize > device_bytes():
+        raise ValueError(
+            f"{runs:,} replications do not fit in the device's memory; draw them in parts"
+        )
     return _simulate(runs, bool(paths), key, rule, truth, *checked_start(truth, prior, state))

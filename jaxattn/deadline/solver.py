@@ -21,7 +21,15 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import cast, common_dtype
-from jaxattn._numerics.checks import Requirement, enforce, is_concrete, on_host
+from jaxattn._numerics.checks import (
+    Requirement,
+    enforce,
+    is_concrete,
+    not_negative,
+    on_host,
+    whole_number,
+)
+from jaxattn._numerics.status import first_fault
 from jaxattn.deadline import _arguments, _induction
 from jaxattn.deadline._lower import NARROWEST_STRIP
 from jaxattn.deadline._questions import ask, best_move
@@ -45,6 +53,11 @@ class Sweep(NamedTuple):
     delay: Array
     status: Array
 
+    @property
+    def converged(self) -> Array:
+        """Whether the status is OK."""
+        return self.status == Status.OK
+
 
 def _first_points(problem: Problem, points: int | None, tolerance: float) -> int:
     if not isinstance(problem, Problem) or problem.kernel_0.ndim != 2:
@@ -55,7 +68,7 @@ def _first_points(problem: Problem, points: int | None, tolerance: float) -> int
         # A small problem gets a fine grid, since compiling takes longer than solving it.
         each = _NODES_BY_DEFAULT / ((problem.horizon + 1) * problem.states)
         points = min(max(2 ** math.floor(math.log2(each)), _FEWEST_BY_DEFAULT), _MOST_BY_DEFAULT)
-    points = _arguments.count("points", points, 1, MOST_POINTS)
+    points = whole_number("points", points, MOST_POINTS)
     points = -(-points // NARROWEST_STRIP) * NARROWEST_STRIP
     if not _induction.fits(problem, points):
         raise ValueError(f"with {points:,} points, {too_large(problem)}")
@@ -71,8 +84,11 @@ def _finer(problem: Problem, points: int, shortfall: float) -> int | None:
 
 @jax.jit
 def _status(gap: Array, tolerance: Array) -> Array:
-    converged = jnp.where(_MARGIN * gap <= tolerance, Status.OK, Status.NOT_CONVERGED)
-    return jnp.where(jnp.isnan(gap), Status.BAD_PROBLEM, converged).astype(jnp.int32)
+    faults = {
+        Status.BAD_PROBLEM: jnp.isnan(gap),
+        Status.NOT_CONVERGED: ~(_MARGIN * gap <= tolerance),
+    }
+    return first_fault(0, faults)
 
 
 def _solve(problem: Problem, points: int, tolerance: Array, interval: Array) -> Policy:
@@ -101,7 +117,7 @@ def solve(
     """
     size: int | None = _first_points(problem, points, tolerance)
     if interval is not None:
-        interval = _arguments.count("interval", interval, 1, max(problem.horizon, 1))
+        interval = whole_number("interval", interval, max(problem.horizon, 1))
     limit = jnp.asarray(tolerance, common_dtype(problem))
     while size:
         policy = _solve(problem, size, limit, jnp.int32(interval or 0))
@@ -118,9 +134,8 @@ def _sweep(points: int, problem: Problem, tolerance: Array, settings: tuple[Arra
         prior, state, *costs = setting
         policy = _solve(with_costs(problem, costs), points, tolerance, jnp.int32(0))
         (action, delay, risk), (lower, _) = ask(policy, best_move, prior, state, 0)
-        status = jnp.where(jnp.isnan(risk), Status.NOT_CONVERGED, Status.OK)
-        status = jnp.where(jnp.isnan(lower), Status.BAD_PROBLEM, status).astype(jnp.int32)
-        return Sweep(risk, lower, action, delay, status)
+        faults = {Status.BAD_PROBLEM: jnp.isnan(lower), Status.NOT_CONVERGED: jnp.isnan(risk)}
+        return Sweep(risk, lower, action, delay, first_fault(0, faults))
 
     return lax.map(one, settings)
 
@@ -144,7 +159,7 @@ def sweep(
         raise ValueError(f"{unknown[0]} is not a cost; the costs are {', '.join(COSTS)}")
     given = dict(zip(COSTS, costs_of(problem), strict=True))
     given |= {name: _arguments.numbers(name, value) for name, value in costs.items()}
-    enforce([_arguments.not_negative(name, on_host(value)) for name, value in given.items()])
+    enforce([not_negative(name, on_host(value)) for name, value in given.items()])
     start = _arguments.situation({"prior": None, "state": problem.states - 1}, prior, state)
     arrays = jnp.broadcast_arrays(*start, *given.values())
     dtype = common_dtype((problem, given))

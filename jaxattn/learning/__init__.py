@@ -1,5 +1,6 @@
 """Optimal learning, after Powell and Frazier."""
 
+from jaxattn._numerics.estimate import Estimate
 from jaxattn.learning._normal import log_normal_improvement
 from jaxattn.learning.beliefs import Belief, Beta, Independent, Running
 from jaxattn.learning.bellman import Optimum, optimum, shortfall
@@ -32,7 +33,7 @@ from jaxattn.learning.policies import (
 )
 from jaxattn.learning.problem import Problem, State
 from jaxattn.learning.secretaries import Secretary, secretary
-from jaxattn.learning.simulation import Results, Tuning, compare, simulate, tune
+from jaxattn.learning.simulation import Simulation, Tuning, compare, simulate, tune
 from jaxattn.learning.trips import Trips, simulate_trips
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "Boltzmann",
     "Correlated",
     "EpsilonGreedy",
+    "Estimate",
     "Exploitation",
     "Exploration",
     "FixedAllocation",
@@ -54,9 +56,9 @@ __all__ = [
     "Optimum",
     "Policy",
     "Problem",
-    "Results",
     "Running",
     "Secretary",
+    "Simulation",
     "State",
     "Thompson",
     "Trips",

@@ -1,6 +1,5 @@
 """Checking what the functions of this package are given."""
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxattn._numerics.arrays import as_parameter, broadcast_shape
-from jaxattn._numerics.checks import Requirement, enforce, is_concrete, on_host, spoil
+from jaxattn._numerics.checks import Requirement, enforce, is_concrete, on_host, spoil, whole_up_to
 
 Rule = Callable[[str, Array], Requirement]
 
@@ -25,17 +24,6 @@ def checked(rule: Rule, name: str, value: Any) -> Array:
     requirement = rule(name, on_host(array))
     enforce([requirement])
     return array if is_concrete(array) else spoil(array, ~requirement.holds)
-
-
-def whole(name: str, value: Any, least: int, most: int) -> int:
-    """Return a count that sets a shape, and so must be concrete."""
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise ValueError(f"{name} must be a plain whole number, but is {value!r}") from None
-    if not least <= number <= most:
-        raise ValueError(f"{name} must be from {least:,} to {most:,}, but is {number:,}")
-    return number
 
 
 def alike(**arrays: Array) -> list[Array]:
@@ -59,9 +47,10 @@ def by_alternative(rule: Rule, name: str, value: Any, size: int) -> Array:
 def alternatives_of(value: Any, size: int) -> Array:
     """Return numbers of alternatives as integers. Under a trace, unknown ones become -1."""
     given = np.asarray(value) if is_concrete(value) else jnp.asarray(value)
-    wording = f"a whole number from 0 to {size - 1}"
     if given.dtype.kind not in "iuf":
-        raise ValueError(f"alternative must be {wording}, but is {value!r}")
-    known = (given >= 0) & (given < size) & (given == given.round())
-    enforce([Requirement("alternative", given, known, wording)])
-    return jnp.where(known, jnp.asarray(given).astype(jnp.int32), -1)
+        raise ValueError(
+            f"alternative must be a whole number from 0 to {size - 1:,}, but is {value!r}"
+        )
+    known = whole_up_to("alternative", given, size - 1)
+    enforce([known])
+    return jnp.where(known.holds, jnp.asarray(given).astype(jnp.int32), -1)

@@ -15,8 +15,8 @@ from jax.typing import ArrayLike
 from numpy.polynomial import chebyshev
 
 from jaxattn._numerics.arrays import as_parameter
+from jaxattn._numerics.gauss import LOG_ROOT_TWO_PI
 
-LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _MIDDLE = 4.0
 
 
@@ -45,14 +45,6 @@ def _mean_excess(x: Array) -> Array:
     for power in reversed(_powers(28 if x.dtype == jnp.float64 else 13)):
         total = total * place + power
     return total * inverse
-
-
-def density(z: Array) -> Array:
-    return jnp.exp(-z * z / 2 - LOG_ROOT_TWO_PI)
-
-
-def upper_tail(z: Array) -> Array:
-    return lax.erfc(z * math.sqrt(0.5)) / 2
 
 
 def distance(first: Array, second: Array) -> Array:

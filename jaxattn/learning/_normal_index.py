@@ -15,11 +15,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from numpy.polynomial import chebyshev, legendre
+from numpy.polynomial import chebyshev
 
+from jaxattn._numerics.gauss import normal_density, normal_tail, unit_quadrature
 from jaxattn._numerics.linear import matmul
 from jaxattn.learning._loops import longest
-from jaxattn.learning._normal import density, upper_tail
 
 _DEPTH_IN_HORIZONS = 12
 _TERMS, _POINTS, _NORMAL_REACH = 40, 34, 7.4
@@ -28,7 +28,7 @@ _MOST_NEWTON_STEPS = 60
 _NODES = chebyshev.chebpts1(_TERMS)
 _TO_VALUES = chebyshev.chebvander(_NODES, _TERMS - 1)
 _TO_SERIES = np.linalg.inv(_TO_VALUES)
-_PLACES, _WEIGHTS = (np.array(legendre.leggauss(_POINTS)) + np.array([[1], [0]])) / 2
+_PLACES, _WEIGHTS = unit_quadrature(_POINTS)
 
 
 class _Stage(NamedTuple):
@@ -65,9 +65,9 @@ def _earlier(later: _Stage, count: Array, discount: Array) -> _Stage:
     def newton(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         y, _, steps = state
         short, z = edge - y, edge - y + near * places
-        kept, parts = horizon * upper_tail(short), masses * density(z)
-        gain = y + discount * (horizon * density(short) + y * kept + parts.sum())
-        slope = 1 + discount * (kept + horizon * edge * density(short) + (z * parts).sum())
+        kept, parts = horizon * normal_tail(short), masses * normal_density(z)
+        gain = y + discount * (horizon * normal_density(short) + y * kept + parts.sum())
+        slope = 1 + discount * (kept + horizon * edge * normal_density(short) + (z * parts).sum())
         return y - gain / slope, gain / slope, steps + 1
 
     def unfinished(state: tuple[Array, Array, Array]) -> Array:
@@ -87,8 +87,8 @@ def _earlier(later: _Stage, count: Array, discount: Array) -> _Stage:
     width = jnp.maximum(jnp.minimum(span - (first - short), _NORMAL_REACH - first), 0)
     steps = places[:, None] * width
     heights = jnp.minimum((first - short + steps) / rho, later.length)
-    going_on = width * matmul(weights, later.at(heights) * density(first + steps))
-    retiring = horizon * (density(short) - y * upper_tail(-short))
+    going_on = width * matmul(weights, later.at(heights) * normal_density(first + steps))
+    retiring = horizon * (normal_density(short) - y * normal_tail(-short))
     values = discount * (rho * going_on + retiring)
     # The transform would round the same way at every stage. Applied to a change, it hardly can.
     change = values - matmul(_TO_VALUES.astype(dtype), later.series)

@@ -6,21 +6,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxattn._numerics.checks import whole_number
 from jaxattn._numerics.estimate import Estimate
-from jaxattn.learning._arguments import whole
 from jaxattn.learning._loops import how_many_fit
 
 _MOST_AVERAGES = 10**8
 
 
-def replication_count(value: int, name: str = "replications") -> int:
-    return whole(name, value, 2, 10**7)
-
-
-def estimate(draws: Array) -> Estimate:
-    """Return the mean over the last axis, with its standard error."""
-    error = lax.stop_gradient(draws).std(-1, ddof=1) / draws.shape[-1] ** 0.5
-    return Estimate(draws.mean(-1), error)
+def replication_count(value: int) -> int:
+    return whole_number("replications", value, 10**7, least=2)
 
 
 def replicate(

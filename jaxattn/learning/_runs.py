@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxattn._numerics.arrays import take
 from jaxattn._numerics.checks import spoil
 from jaxattn._numerics.estimate import Estimate
 from jaxattn.learning import _draws
@@ -69,7 +70,7 @@ def _step(problem: Problem, policy: Policy, step: Array, world: _World, run: _Ru
     x = _draws.one_of(marked, run.tie_word)
 
     def own(array: Array) -> Array:
-        return array.at[x].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        return take(array, x)
 
     place = x * problem.budget + own(run.measured.count).astype(jnp.int32)
     word, tie_word = _draws.stream(world.noise_words, place)

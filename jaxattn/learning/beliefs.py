@@ -16,9 +16,16 @@ from jax.scipy import special
 from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import broadcast_shape, cast, common_dtype
-from jaxattn._numerics.checks import finite, not_negative, positive, probability, spoil
+from jaxattn._numerics.checks import (
+    finite,
+    not_negative,
+    positive,
+    probability,
+    spoil,
+    whole_number,
+)
 from jaxattn.learning import _draws
-from jaxattn.learning._arguments import Rule, alike, alternatives_of, by_alternative, checked, whole
+from jaxattn.learning._arguments import Rule, alike, alternatives_of, by_alternative, checked
 from jaxattn.learning._loops import for_each
 
 LOG_TWO_PI_E = math.log(2 * math.pi * math.e)
@@ -235,7 +242,7 @@ class Running(Belief):
     @classmethod
     def empty(cls, size: int) -> "Running":
         """Return the estimates of `size` alternatives before any measurement."""
-        return cls(np.zeros(whole("size", size, 1, 10**7)), 0.0, 0.0)
+        return cls(np.zeros(whole_number("size", size, 10**7)), 0.0, 0.0)
 
     @property
     def sample_variance(self) -> Array:

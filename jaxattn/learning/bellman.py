@@ -15,9 +15,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxattn._numerics.arrays import chunked_map
-from jaxattn._numerics.estimate import Estimate
+from jaxattn._numerics.estimate import Estimate, mean_of
 from jaxattn.learning._loops import how_many_fit
-from jaxattn.learning._replications import estimate, replication_count
+from jaxattn.learning._replications import replication_count
 from jaxattn.learning.beliefs import Beta, Running
 from jaxattn.learning.policies import Policy, prepared, winners
 from jaxattn.learning.problem import Problem
@@ -122,13 +122,13 @@ def _policy_values(keys: Array, problem: Problem, policy: Policy, states: _State
     return lax.map(value, keys)
 
 
-def shortfall(key: Array, problem: Problem, policy: Policy, draws: int = 200) -> Estimate:
+def shortfall(key: Array, problem: Problem, policy: Policy, replications: int = 200) -> Estimate:
     """Return how far a policy's expected value or, online, reward is below the `optimum`.
 
     Every outcome is summed exactly, so the error is 0 unless the policy itself is random. Then it
-    is the standard error over `draws` draws of its choice in every state.
+    is the standard error over `replications` draws of its choice in every state.
     """
     states, policy = _states(problem), prepared(policy, problem)
-    keys = jax.random.split(key, replication_count(draws, "draws") if policy.is_random else 1)
+    keys = jax.random.split(key, replication_count(replications) if policy.is_random else 1)
     gaps = _optimum(problem, states).value - _policy_values(keys, problem, policy, states)
-    return estimate(gaps) if policy.is_random else Estimate(gaps[0], 0 * gaps[0])
+    return mean_of(gaps) if policy.is_random else Estimate(gaps[0], 0 * gaps[0])

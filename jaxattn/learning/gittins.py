@@ -14,9 +14,17 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import broadcast_shape, cast
-from jaxattn._numerics.checks import Requirement, finite, is_concrete, not_negative, positive, spoil
+from jaxattn._numerics.checks import (
+    Requirement,
+    finite,
+    is_concrete,
+    not_negative,
+    positive,
+    spoil,
+    whole_number,
+)
 from jaxattn.learning import _bernoulli_index, _normal_index
-from jaxattn.learning._arguments import alike, checked, whole
+from jaxattn.learning._arguments import alike, checked
 from jaxattn.learning._loops import for_each, forward_derivatives
 
 MOST_DISCOUNT = 0.9999
@@ -66,7 +74,7 @@ def gittins_bernoulli_table(
     size: int, discount: ArrayLike, a: ArrayLike = 1.0, b: ArrayLike = 1.0
 ) -> Array:
     """Return the indices by [successes, failures], each below `size`, from a Beta(a, b) prior."""
-    counts = np.arange(whole("size", size, 1, 2000))
+    counts = np.arange(whole_number("size", size, 2000))
     a, b = checked(positive, "a", a), checked(positive, "b", b)
     discount = checked(gittins_discount, "discount", discount)
     with jax.ensure_compile_time_eval():
@@ -108,7 +116,7 @@ def gittins_normal_table(
     The defaults give the usual table: unit noise, and a belief worth n = 1, 2, ... measurements.
     """
     arrays = alike(**_checked_normal(variance, noise_variance, discount))
-    return _bonuses(whole("size", size, 1, 10**7), *arrays)
+    return _bonuses(whole_number("size", size, 10**7), *arrays)
 
 
 def gittins_normal(

@@ -12,9 +12,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import cast, common_dtype
-from jaxattn._numerics.checks import Requirement, enforce, on_host, spoil
+from jaxattn._numerics.checks import Requirement, enforce, on_host, spoil, whole_number
 from jaxattn.learning import _envelope, _root
-from jaxattn.learning._arguments import a_discount, checked, whole
+from jaxattn.learning._arguments import a_discount, checked
 from jaxattn.learning._loops import for_each
 from jaxattn.learning._normal import distance, log_gain
 from jaxattn.learning.beliefs import Belief, Beta, Independent
@@ -117,7 +117,7 @@ def log_knowledge_gradient(
         raise ValueError(
             f"belief must be Independent, Correlated or Beta, but is {type(belief).__name__}"
         )
-    repeats = whole("repeats", repeats, 1, _MOST_REPEATS)
+    repeats = whole_number("repeats", repeats, _MOST_REPEATS)
     return _log_gradient(belief, belief.noise(noise_variance), repeats)
 
 

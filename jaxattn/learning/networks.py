@@ -17,19 +17,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
-from numpy.polynomial import legendre
 
 from jaxattn._numerics.checks import finite, not_negative
 from jaxattn._numerics.estimate import Estimate
+from jaxattn._numerics.gauss import normal_tail, unit_quadrature
 from jaxattn.learning._arguments import alike, by_alternative
-from jaxattn.learning._normal import upper_tail
 from jaxattn.learning._replications import replicate, replication_count
 
 REVEALS = ("after", "junction", "before")
 MOST_ARCS = 10_000
 _MOST_EXITS = 64
 _BREAKS = np.array([-7.5, -4, -2, 0, 2, 4, 7.5])
-_PLACES, _WEIGHTS = (np.array(legendre.leggauss(10)) + np.array([[1], [0]])) / 2
+_PLACES, _WEIGHTS = unit_quadrature(10)
 
 
 def _reached(start: Hashable, links: Iterable[tuple[Hashable, Hashable]]) -> set[Hashable]:
@@ -117,7 +116,7 @@ def _expected_least(means: Array, variances: Array, real: Array) -> Array:
     breaks = jnp.sort(jnp.minimum(breaks, breaks[:, -1].min()).ravel())
     widths = jnp.diff(breaks)[:, None]
     points = breaks[:-1, None] + widths * _PLACES.astype(means.dtype)
-    higher = jnp.where(varies, upper_tail((points[..., None] - means) / spread), 1).prod(-1)
+    higher = jnp.where(varies, normal_tail((points[..., None] - means) / spread), 1).prod(-1)
     return breaks[0] + (higher * widths * _WEIGHTS.astype(means.dtype)).sum()
 
 
@@ -129,7 +128,7 @@ def known_reveal(reveal: str) -> str:
 
 @eqx.filter_jit
 def _trip_cost(
-    key: Array, network: Network, mean: Array, variance: Array, reveal: str, draws: int
+    key: Array, network: Network, mean: Array, variance: Array, reveal: str, replications: int
 ) -> Estimate:
     if reveal != "before":
         cost = network.cost_to_go(mean, variance if reveal == "junction" else None)[0]
@@ -140,7 +139,7 @@ def _trip_cost(
         costs = mean + spread * jax.random.normal(key, mean.shape, mean.dtype)
         return network.cost_to_go(costs)[:1]
 
-    (cost, error), _ = replicate(jax.vmap(one_day, out_axes=1), key, draws, mean.size)
+    (cost, error), _ = replicate(jax.vmap(one_day, out_axes=1), key, replications, mean.size)
     return Estimate(cost[0], error[0])
 
 
@@ -150,12 +149,12 @@ def trip_cost(
     mean: ArrayLike,
     variance: ArrayLike,
     reveal: str,
-    draws: int = 10_000,
+    replications: int = 10_000,
 ) -> Estimate:
     """Return the least expected cost of one trip, given each arc's mean and variance.
 
     `reveal` says when costs are seen: "after" taking an arc, at its "junction", or "before" the
-    trip. Only the last is simulated, with `key` and `draws`, and so has a standard error.
+    trip. Only the last is simulated, and so uses the key and has a standard error.
     """
     size = network.ends.size
     mean = by_alternative(finite, "mean", mean, size)
@@ -163,5 +162,5 @@ def trip_cost(
     if mean.ndim > 1 or variance.ndim > 1:
         raise ValueError("mean and variance take no batch axes")
     mean, variance = alike(mean=jnp.broadcast_to(mean, size), variance=variance)
-    draws = replication_count(draws, "draws")
-    return _trip_cost(key, network, mean, variance, known_reveal(reveal), draws)
+    replications = replication_count(replications)
+    return _trip_cost(key, network, mean, variance, known_reveal(reveal), replications)

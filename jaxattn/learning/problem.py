@@ -7,8 +7,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import cast, common_dtype
-from jaxattn._numerics.checks import finite, not_negative, probability
-from jaxattn.learning._arguments import a_discount, by_alternative, checked, whole
+from jaxattn._numerics.checks import finite, not_negative, probability, whole_number
+from jaxattn.learning._arguments import a_discount, by_alternative, checked
 from jaxattn.learning.beliefs import Belief, Beta, Running
 
 MOST_BUDGET = 10**7
@@ -95,7 +95,7 @@ class Problem(eqx.Module):
         if discount.ndim or indifference.ndim or (noise is not None and noise.ndim > 1):
             raise ValueError("discount, indifference and noise_variance take no batch axes")
         # Each measurement of each alternative has its own 32-bit place in a stream of noise.
-        self.budget = whole("budget", budget, 1, min(MOST_BUDGET, 2**31 // prior.size))
+        self.budget = whole_number("budget", budget, min(MOST_BUDGET, 2**31 // prior.size))
         self.online = bool(online)
         parts = (prior, noise, _truth(truth, prior, noise is None), discount, indifference)
         with jax.ensure_compile_time_eval():

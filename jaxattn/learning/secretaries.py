@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxattn.learning._arguments import whole
+from jaxattn._numerics.checks import whole_number
 
 
 class Secretary(NamedTuple):
@@ -29,7 +29,7 @@ class Secretary(NamedTuple):
 
 def secretary(candidates: int) -> Secretary:
     """Solve the secretary problem exactly. Rounding candidates/e is not always right."""
-    count = whole("candidates", candidates, 1, 10**7)
+    count = whole_number("candidates", candidates, 10**7)
     skips = np.arange(1, count)
     tails = np.cumsum(1 / skips[::-1])[::-1]
     chances = np.append(1, skips * tails) / count

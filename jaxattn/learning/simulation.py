@@ -14,11 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxattn._numerics.checks import spoil
-from jaxattn._numerics.estimate import Estimate
+from jaxattn._numerics.checks import spoil, whole_number
+from jaxattn._numerics.estimate import Estimate, mean_of
 from jaxattn.learning import _runs
-from jaxattn.learning._arguments import whole
-from jaxattn.learning._replications import estimate, replication_count
+from jaxattn.learning._replications import replication_count
 from jaxattn.learning.policies import Policy, prepared, winners
 from jaxattn.learning.problem import Problem, State
 
@@ -43,7 +42,7 @@ def _known_measure(measure: str) -> str:
     return measure
 
 
-class Results(eqx.Module):
+class Simulation(eqx.Module):
     """A policy's record. Each measure has a `.value` and a standard `.error` at each of `steps`.
 
     The choice at a step is the alternative with the best mean, with ties shared evenly.
@@ -76,13 +75,13 @@ class Results(eqx.Module):
     counts: Estimate
     final: dict[str, Array]
 
-    def minus(self, other: "Results", measure: str) -> Estimate:
+    def minus(self, other: "Simulation", measure: str) -> Estimate:
         """Return the paired difference at the end from another run with the same key."""
-        return estimate(self.final[_known_measure(measure)] - other.final[measure])
+        return mean_of(self.final[_known_measure(measure)] - other.final[measure])
 
 
 @eqx.filter_jit
-def _results(steps: Array, averages: Estimate, final: Array, entropy: Array) -> Results:
+def _results(steps: Array, averages: Estimate, final: Array, entropy: Array) -> Simulation:
     """Name the rows that `_runs` returns. Any first axis is that of the policies."""
     names, curves = _runs.MEASURES, len(_runs.MEASURES) * steps.size
     by_name = {
@@ -91,7 +90,7 @@ def _results(steps: Array, averages: Estimate, final: Array, entropy: Array) -> 
     }
     final_by_name = {name: final[..., row, :] for row, name in enumerate(names)}
     fall, error = by_name["information"]
-    return Results(
+    return Simulation(
         steps,
         **by_name,
         entropy=Estimate(entropy - fall, error),
@@ -102,7 +101,7 @@ def _results(steps: Array, averages: Estimate, final: Array, entropy: Array) -> 
 
 def _simulate(
     key: Array, problem: Problem, policy: Policy, replications: int, points: int, stacked: bool
-) -> Results:
+) -> Simulation:
     steps = jnp.asarray(np.unique(np.linspace(0, problem.budget, points + 1).round()), jnp.int32)
     averages, final = _runs.run(key, _runs.ready(problem), policy, steps, replications, stacked)
     return _results(steps, averages, final, problem.prior.entropy())
@@ -110,10 +109,10 @@ def _simulate(
 
 def simulate(
     key: Array, problem: Problem, policy: Policy, replications: int = 1000, *, points: int = 50
-) -> Results:
+) -> Simulation:
     """Run a policy many times. Measures are taken at the start and after up to `points` steps."""
     replications = replication_count(replications)
-    points = min(whole("points", points, 1, _MOST_POINTS), problem.budget)
+    points = min(whole_number("points", points, _MOST_POINTS), problem.budget)
     return _simulate(key, problem, prepared(policy, problem), replications, points, stacked=False)
 
 
@@ -138,7 +137,7 @@ def compare(
     replications: int = 1000,
     *,
     points: int = 50,
-) -> dict[str, Results]:
+) -> dict[str, Simulation]:
     """`simulate` each of some named policies with the same key, compiling only once."""
     ready = tuple(prepared(policy, problem) for policy in policies.values())
     return {
@@ -156,13 +155,13 @@ class Tuning(NamedTuple):
         best: The value that did best. Its own figure flatters it: simulate it with a new key.
         objective: The measure at the end, for each value.
         shortfall: The paired difference from the best, which is never negative.
-        results: All of `simulate`'s results, with the values on a first axis.
+        simulation: All of `simulate`'s results, with the values on a first axis.
     """
 
     best: Array
     objective: Estimate
     shortfall: Estimate
-    results: Results
+    simulation: Simulation
 
 
 def tune(
@@ -199,6 +198,6 @@ def tune(
     return Tuning(
         spoil(jnp.asarray(values) * 1.0, jnp.isnan(gains).any())[best],
         Estimate(*(curve[:, -1] for curve in getattr(results, measure))),
-        estimate(gains[best] - gains),
+        mean_of(gains[best] - gains),
         results,
     )

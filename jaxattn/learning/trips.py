@@ -9,9 +9,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import cast, common_dtype
-from jaxattn._numerics.checks import finite, spoil
+from jaxattn._numerics.checks import finite, spoil, whole_number
 from jaxattn._numerics.estimate import Estimate
-from jaxattn.learning._arguments import checked, whole
+from jaxattn.learning._arguments import checked
 from jaxattn.learning._replications import replicate, replication_count
 from jaxattn.learning.beliefs import Independent
 from jaxattn.learning.networks import Network, known_reveal
@@ -100,6 +100,6 @@ def simulate_trips(
     parts = prior, prior.noise(noise_variance), checked(finite, "optimism", optimism)
     if parts[1].ndim > 1 or parts[2].ndim:
         raise ValueError("noise_variance and optimism take no batch axes")
-    trips, replications = whole("trips", trips, 1, 10**6), replication_count(replications)
+    trips, replications = whole_number("trips", trips, 10**6), replication_count(replications)
     prior, noise, hope = cast(parts, common_dtype(parts))
     return _simulate(key, network, prior, noise, hope, known_reveal(reveal), trips, replications)

@@ -18,10 +18,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxattn._numerics.gauss import unit_quadrature
 from jaxattn._numerics.linear import matmul
 from jaxattn.stopping import _profile
 
-_GAUSS = np.polynomial.legendre.leggauss(24)
+_QUADRATURE = unit_quadrature(24)
 _DEPTH = 36.0  # of the weight exp(-r*(k - x)), past which the integral is cut
 _MOST_ITERATIONS = 60
 
@@ -68,7 +69,7 @@ def _modes(count: int) -> tuple[np.ndarray, ...]:
 
 def _improved(k: Array, later: _Later, r: Array, q: Array) -> Array:
     """Take a Newton step on sinh(r*k) = (1/r + r * the integral of cosh(r*x)*P)/q."""
-    nodes, weights = (a.astype(k.dtype) for a in ((_GAUSS[0] + 1) / 2, _GAUSS[1] / 2))
+    nodes, weights = (a.astype(k.dtype) for a in _QUADRATURE)
     anchor = jnp.minimum(k, later.boundary.max())
     top = jnp.minimum(k, later.boundary)[:, None]
     width = jnp.minimum(top, _DEPTH / r)

@@ -11,7 +11,8 @@ from collections.abc import Callable
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.special import erfc
+
+from jaxattn._numerics.gauss import normal_density, normal_tail
 
 
 def _rule() -> tuple[np.ndarray, np.ndarray]:
@@ -22,14 +23,6 @@ def _rule() -> tuple[np.ndarray, np.ndarray]:
 
 
 _ODDS, _WEIGHTS = _rule()
-
-
-def normal_density(z: Array) -> Array:
-    return jnp.exp(-(jnp.clip(z, -40, 40) ** 2) / 2) / float(np.sqrt(2 * np.pi))
-
-
-def normal_tail(z: Array) -> Array:
-    return erfc(z * 0.5**0.5) / 2
 
 
 def gain_of_learning(x: Array, variance: Array) -> Array:

@@ -27,6 +27,7 @@ from jaxattn._numerics.checks import (
     whole_number,
 )
 from jaxattn._numerics.functions import as_tree, refreshed
+from jaxattn._numerics.status import Solved, StatusCode, first_fault
 from jaxattn.stopping import _profile
 from jaxattn.stopping._marching import Marched, Steps, march
 from jaxattn.stopping._schedule import Schedule, TimeFunction, floored
@@ -36,16 +37,33 @@ _HIGHEST_RESOLUTION = 16
 _TOLERANCE = 1e-3
 
 
-class Solution(eqx.Module):
+class Status(StatusCode):
+    """The values of a solution's `status`."""
+
+    OK = 0, "ok"
+    NOT_CONVERGED = (
+        1,
+        "at some times the error is over 1e-3, and the boundary is NaN; raise resolution, "
+        "or use float64",
+    )
+    BAD_PROBLEM = (
+        10,
+        "the cost, the variance or the deadline is invalid; solve outside the trace to see which",
+    )
+
+
+class Solution(Solved):
     """The optimal rule. Where it could not be found to about 1e-3, its numbers are NaN.
 
     Attributes:
         times: The times of the solver's mesh.
         error: The estimated relative error of the boundary at each, in height or in timing.
+        status: A value of `Status`.
     """
 
     times: Array
     error: Array
+    status: Array
     _premium_error: Array
     _schedule: Schedule
     _shift: Array
@@ -173,7 +191,10 @@ def _solve(schedule: Schedule, resolution: int) -> tuple[Solution, list[Requirem
     shift = lax.stop_gradient(t[4])
     places = jnp.log(t + shift) + jnp.log1p(jnp.exp(x[::2]) / schedule.deadline)
     errors = lax.stop_gradient(spoil(jnp.stack([error * (cost > 0), premium_error]), failed))
-    return Solution(t, errors[0], errors[1], schedule, shift, places, tables[0] + change), checks
+    inaccurate = ~(errors[0] <= _TOLERANCE).all()
+    status = first_fault(0, {Status.BAD_PROBLEM: failed, Status.NOT_CONVERGED: inaccurate})
+    table = tables[0] + change
+    return Solution(t, errors[0], status, errors[1], schedule, shift, places, table), checks
 
 
 def solve(
@@ -194,7 +215,7 @@ def solve(
         deadline: The time by which a choice must be made.
         resolution: Multiplies the steps. Concrete inputs are solved again, finer, if need be.
     """
-    whole_number("resolution", resolution, _HIGHEST_RESOLUTION)
+    resolution = whole_number("resolution", resolution, _HIGHEST_RESOLUTION)
     if not callable(variance):
         raise ValueError(f"variance must be a function of time, but is {variance!r}")
     deadline = as_parameter(deadline)
@@ -210,7 +231,7 @@ def solve(
 
     solution, checks = _solve(schedule, resolution)
     enforce(checks)
-    if is_concrete(solution) and not (np.asarray(solution.error) <= _TOLERANCE).all():
+    if is_concrete(solution) and int(solution.status) != Status.OK:
         finer = _solve(schedule, min(4 * resolution, _HIGHEST_RESOLUTION))[0]
         return min(solution, finer, key=lambda each: np.mean(~(each.error <= _TOLERANCE)))
     return solution

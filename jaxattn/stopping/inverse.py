@@ -15,11 +15,12 @@ from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import as_parameter, cast, common_dtype
 from jaxattn._numerics.checks import Requirement, all_hold, enforce, on_host, positive, spoil
+from jaxattn._numerics.gauss import normal_density, normal_tail, unit_quadrature
 from jaxattn.stopping import _profile
-from jaxattn.stopping._premium import gain_of_learning, normal_density, normal_tail
+from jaxattn.stopping._premium import gain_of_learning
 
 _POINTS, _REACH = 96, 7.0
-_GAUSS = np.polynomial.legendre.leggauss(48)
+_QUADRATURE = unit_quadrature(48)
 
 
 class _Outlook(NamedTuple):
@@ -50,7 +51,7 @@ def _certain(signal: Array, t: Array, length: Array, difference: Array, noise: A
 def _costs(
     look: Callable[..., _Outlook], times: Array, heights: Array, size: Array, noise: Array
 ) -> Array:
-    nodes, weights = (a.astype(times.dtype) for a in ((_GAUSS[0] + 1) / 2, _GAUSS[1] / 2))
+    nodes, weights = (a.astype(times.dtype) for a in _QUADRATURE)
 
     @jax.checkpoint
     def step(premium: Array, interval: tuple[Array, ...]) -> tuple[Array, Array]:

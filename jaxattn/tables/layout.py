@@ -13,6 +13,7 @@ import pandas as pd
 
 from jaxattn.tables.table import (
     InputError,
+    NoRows,
     Source,
     Table,
     counted,
@@ -35,7 +36,7 @@ class Request:
 
     required: dict[str, str]  # from a column's name to the option that named it
     wanted: tuple[str, ...] | None  # None is all of them
-    columns: tuple[str, ...] = ()
+    columns: tuple[str, ...] | None = None  # None if the command has no --columns
     encoding: str = "utf-8-sig"
     decimal: str | None = None
     sheet: str | None = None
@@ -73,13 +74,10 @@ def missing_header(source: str, rows: Iterable[Sequence[str]], request: Request)
     wanted = {fold(name) for name in request.wanted or request.required}
     header = max(filled, key=lambda row: (len(wanted & set(map(fold, row))), len(row)))
     if sum(bool(STARTS_AS_NUMBER.match(cell)) for cell in header) * 2 > len(header):
+        advice = 'Name its columns in order, as in --columns "choice,rt".'
         return InputError(
             f"{source} has no header row with {listing(map(repr, request.required))}. "
-            + (
-                'Name its columns in order, as in --columns "choice,rt".'
-                if request.wanted
-                else "Add one."
-            )
+            + ("Add one." if request.columns is None else advice)
         )
     name = next(name for name in request.required if fold(name) not in map(fold, header))
     return no_such_column(source, header, name, request.required[name])
@@ -151,7 +149,7 @@ def collect(source: Source, records: Iterable[Record], request: Request, *, exac
         frames.append(pd.DataFrame(columns, dtype="string"))
         numbers.append(np.array([number for number, _ in chunk]))
     if not frames:
-        raise InputError(f"{source.name} has a header but no rows.")
+        raise NoRows(f"{source.name} has a header but no rows.")
     places, frame = np.concatenate(numbers), pd.concat(frames, ignore_index=True)
     return Table(frame, (source,), np.zeros(places.size, np.int32), places, rows.notes())
 

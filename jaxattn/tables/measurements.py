@@ -12,7 +12,7 @@ from jaxattn.tables import reading
 from jaxattn.tables.alternatives import Alternatives, Columns, chances, match
 from jaxattn.tables.layout import Request
 from jaxattn.tables.priors import filled
-from jaxattn.tables.table import InputError, Table, listing
+from jaxattn.tables.table import InputError, NoRows, Table, listing
 
 
 def _which(table: Table, column: str, names: Sequence[str]) -> np.ndarray:
@@ -34,12 +34,8 @@ def update(prior: Alternatives, path: Path, columns: Columns, hints: Request) ->
     required = {value: "--value", name: "--name"}
     try:
         table = reading.read(path, replace(hints, required=required, wanted=tuple(required)))
-    except InputError as error:
-        # A log that has only been begun is no fault.
-        if str(error).endswith(("has a header but no rows.", "has no rows.")):
-            return prior
-        advice = 'Name its columns in order, as in --columns "choice,rt".'
-        raise InputError(str(error).replace(advice, "Add one.")) from None
+    except NoRows:  # a log that has only been begun is no fault
+        return prior
     which = _which(table, name, prior.names)
     values = chances(table, value, whole=True) if columns.beta else filled(table, value)
 

@@ -19,6 +19,7 @@ from jaxattn.tables.layout import Request
 from jaxattn.tables.table import (
     MOST_BYTES,
     InputError,
+    NoRows,
     Source,
     Table,
     check_row_count,
@@ -44,7 +45,7 @@ def _reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
 
 def _from_frame(source: Source, frame: pd.DataFrame, positions: np.ndarray) -> Table:
     if not len(frame):
-        raise InputError(f"{source.name} has no rows.")
+        raise NoRows(f"{source.name} has no rows.")
     table = Table(
         frame.reset_index(drop=True), (source,), np.zeros(len(frame), np.int32), positions
     )

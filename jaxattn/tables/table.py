@@ -16,6 +16,10 @@ class InputError(ValueError):
     """Bad input. The message names the place and the remedy."""
 
 
+class NoRows(InputError):
+    """A table has a header, and nothing below it."""
+
+
 def listing(items: Iterable[object], most: int = 6) -> str:
     """Join items for a message, and count those that do not fit."""
     texts = [str(item) for item in items]
