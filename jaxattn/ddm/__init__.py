@@ -3,10 +3,11 @@
 from jaxattn.ddm.accuracy import GivenTime, given_time
 from jaxattn.ddm.boundaries import Constant, Exponential, Hyperbolic, Linear, Weibull
 from jaxattn.ddm.conventions import from_parameters, to_parameters
-from jaxattn.ddm.drifts import Drift, Leaky
+from jaxattn.ddm.drifts import Drift, Leaky, Piecewise, attentional
 from jaxattn.ddm.model import DDM
 from jaxattn.ddm.monte_carlo import path_log_prob
 from jaxattn.ddm.paths import Paths, simulate_paths
+from jaxattn.ddm.spline import Spline
 
 __all__ = [
     "DDM",
@@ -18,7 +19,10 @@ __all__ = [
     "Leaky",
     "Linear",
     "Paths",
+    "Spline",
+    "Piecewise",
     "Weibull",
+    "attentional",
     "from_parameters",
     "given_time",
     "path_log_prob",

@@ -16,19 +16,21 @@ import numpy as np
 from jax import Array, lax
 
 from jaxattn._numerics import draws
-from jaxattn.ddm import _straight
+from jaxattn.ddm import _parts, _straight
 from jaxattn.ddm._process import Process
 from jaxattn.ddm._spreads import Tilt
 
 _QUARTER = np.pi / 2
 # Past this variance of a step's angle, the proposal no longer covers the interval.
 _WIDEST = 1.0
+_SHORTEST = 2e-5  # of the trial
 
 
 class _Step(NamedTuple):
     """What all paths share in one step."""
 
-    middle: Array
+    begin: Array
+    length: Array
     height: Array
     end_height: Array
     pull: Array  # the share of the way to the target that the step aims to go
@@ -37,18 +39,32 @@ class _Step(NamedTuple):
     variance: Array  # in y
 
 
-def _plan(process: Process, t: Array, count: int) -> tuple[_Step, Array]:
-    """Return all steps but the last, and the heights at the ends of the last."""
-    dt, number = t / count, np.arange(count + 1, dtype=t.dtype)
+def _shares_left(process: Process, t: Array, count: int) -> Array:
+    """Return the share of the trial left at the ends of even steps, cut at the drift's switches."""
+    shares = jnp.asarray(np.linspace(1, 0, count + 1), t.dtype)
+    if not (switches := _parts.switches(process.drift)):
+        return shares
+    # A switch after the response is reflected, so that the steps stay continuous in the time.
+    times = jnp.minimum(jnp.concatenate(switches), 1e3 * t)
+    cuts = 1 - jnp.minimum(times, t) / jnp.maximum(times, t)
+    shares = jnp.sort(jnp.concatenate([shares, cuts]), descending=True)
+    gaps = _SHORTEST * np.arange(shares.size, dtype=t.dtype)[::-1]
+    return (shares + gaps) / (1 + gaps[0])
+
+
+def _plan(process: Process, t: Array, count: int) -> tuple[_Step, Array, Array]:
+    """Return all steps but the last, then the last's length, and the heights at its ends."""
+    shares = _shares_left(process, t, count)
     # Not quite from time 0, where a boundary may be infinite.
-    heights = jnp.maximum(process.height(dt * np.maximum(number, 1e-6)), 1e-10)
-    now, then, target, left = heights[:-2], heights[1:-1], heights[-1], count - number[:-2]
+    times, lengths = t * jnp.maximum(1 - shares, 1e-6 / count), -t * jnp.diff(shares)
+    heights, dt = jnp.maximum(process.height(times), 1e-10), lengths[:-1]
+    now, then, target, left = heights[:-2], heights[1:-1], heights[-1], t * shares[:-2] / dt
     # Paths are steered as they would be if the boundary ran straight on to the response.
     chord, clock = now + (target - now) / left, left * dt / (now * target)
     pull = target / (left * chord) * jnp.exp(-clock * (0.82 + 0.7 * clock))
     variance = dt * chord / (now * then**2) * (1 - pull)
-    middle, softness = dt * (number[:-2] + 0.5), (1.5 * clock) ** 2
-    return _Step(middle, now, then, pull, softness, chord / then, variance), heights[-2:]
+    steps = _Step(times[:-2], dt, now, then, pull, (1.5 * clock) ** 2, chord / then, variance)
+    return steps, lengths[-1], heights[-2:]
 
 
 def _stays(y: Array, z: Array, rate: Array) -> Array:
@@ -57,7 +73,11 @@ def _stays(y: Array, z: Array, rate: Array) -> Array:
 
 
 def _tilt(process: Process, side: Array, t: Array, dt: Array, x: Array, z: Array) -> Array:
-    """Return the log density that a varying drift adds to a step from x to z, to second order."""
+    """Return the log density that a varying drift adds to a step from x at t to z, to 2nd order."""
+    process = process._replace(drift=_parts.averaged(process.drift, t, t + dt))
+    t += dt / 2
+    if process.is_steady:
+        return Tilt(process.velocity(t, x)).log_factor(dt, side * (z - x))
     ends = side * jnp.stack([x, (x + z) / 2, z])
     drift, slope = jax.jvp(lambda x: process.velocity(t, x), (ends,), (jnp.ones_like(ends),))
     work = side * (z - x) * (drift[0] + 4 * drift[1] + drift[2]) / 6
@@ -79,13 +99,13 @@ def log_weights(
 
     The mean weight is the density of stopping on this side at t. `path` numbers the paths.
     """
-    steps, (height, target) = _plan(process, t, count)
-    dt, dtype = t / count, t.dtype
+    steps, last, (height, target) = _plan(process, t, count)
+    dtype = t.dtype
 
     @jax.checkpoint
     def advance(state: Any, inputs: Any) -> tuple[Any, None]:
         (x, exponent, factor), (step, along, across) = state, inputs
-        y = x / step.height
+        y, dt = x / step.height, step.length
         fade = (1 + y) / 2 * jnp.sqrt((4 + step.softness) / ((1 + y) ** 2 + step.softness))
         aim = y + step.pull * (1 - y) * fade
         squeezed = aim * step.squeeze
@@ -105,24 +125,26 @@ def log_weights(
         moved = z * step.end_height
         exponent += ((z - aim) ** 2 / step.variance - (moved - x) ** 2 / dt) / 2 + arc**2 / 6
         if not process.is_steady:
-            exponent += _tilt(process, side, step.middle, dt, x, moved)
+            exponent += _tilt(process, side, step.begin, dt, x, moved)
         survives = _stays(y, z, 2 * step.height * step.end_height / dt)
         factor *= shrink * cos_aim * survives / (cos_z * _stays(aim, z, 2 / step.variance))
         return (moved, exponent, factor), None
 
     origin = jnp.full(path.shape, side * process.origin)
     first = (origin, jnp.zeros_like(origin), jnp.ones_like(origin))
-    x, exponent, factor = lax.scan(advance, first, (steps, *_noise(seed, path, count - 1)))[0]
+    x, exponent, factor = lax.scan(advance, first, (steps, *_noise(seed, path, len(steps.begin))))[
+        0
+    ]
 
     variance = _QUARTER**2 * steps.variance
     drawn = jnp.minimum(variance, _WIDEST)
-    shared = jnp.log(steps.variance * steps.end_height**2 / dt) + drawn - variance
+    shared = jnp.log(steps.variance * steps.end_height**2 / steps.length) + drawn - variance
     exponent += (shared - 3 * jnp.log1p(drawn / 3)).sum() / 2
-    exponent += _straight.log_density(dt, target, (target - height) / dt, height, x)
+    exponent += _straight.log_density(last, target, (target - height) / last, height, x)
     if process.is_steady:
         drift = process.velocity(t, process.origin)
         exponent += Tilt(drift).log_factor(t, side * target - process.origin)
     else:
-        exponent += _tilt(process, side, t - dt / 2, dt, x, jnp.full_like(x, target))
+        exponent += _tilt(process, side, t - last, last, x, jnp.full_like(x, target))
     excess = lax.stop_gradient((variance - drawn).sum())
     return exponent + jnp.log(jnp.abs(factor)), jnp.sign(factor), excess

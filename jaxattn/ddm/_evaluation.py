@@ -116,7 +116,8 @@ class Outcome(NamedTuple):
     strain: Array
 
 
-def _tolerance(dtype: np.dtype, size: Array | float) -> Array | float:
+def tolerance(dtype: np.dtype, size: Array | float) -> Array | float:
+    """Return the stated accuracy of a log density of this size."""
     return 1e-4 + 2e-5 * size if dtype == jnp.float64 else 2e-3 + 1e-3 * size
 
 
@@ -144,7 +145,7 @@ def log_density(solved: _Solved, rt: Array, choice: Array) -> Outcome:
         )
     else:
         value, error = solved.for_each(evaluate, trials)
-    strain = error / _tolerance(rt.dtype, jnp.abs(jnp.nan_to_num(value)))
+    strain = error / tolerance(rt.dtype, jnp.abs(jnp.nan_to_num(value)))
     return Outcome(jnp.where(missing, jnp.nan, value), strain)
 
 
@@ -170,7 +171,7 @@ def integrated(
 
         def for_drift(drift: Tilt, rest: Tree) -> Outcome:
             times = DecisionTimes(passage, edges, drift)
-            strain = jnp.full(common_shape(rest), times.error / _tolerance(drift.mean.dtype, 0.0))
+            strain = jnp.full(common_shape(rest), times.error / tolerance(drift.mean.dtype, 0.0))
             return Outcome(function(times, *rest, *settings), strain)
 
         return jax.tree.map(jnp.ravel, map_scalars(for_drift, drifts, rest, _DRIFTS_AT_ONCE))
@@ -202,16 +203,19 @@ def _answer(
     query: Callable[..., Outcome], solved: _Solved, dtype: np.dtype, arguments: Tree
 ) -> Outcome:
     solved, arguments = cast((solved, arguments), dtype)
-    result, strain = query(solved, *arguments)
     model = solved.model
+    parameters = (model.drift, model.drift_sd, solved.geometry.batched(), solved.overlay)
+    return guarded(query(solved, *arguments), model, parameters)
+
+
+def guarded(outcome: Outcome, model: "DDM", parameters: Tree) -> Outcome:
+    """Make what is inaccurate or invalid NaN, and return the worst strain with it."""
+    result, strain = outcome
     failed = ~(strain <= _REJECT_STRAIN) | ~all_hold(model.requirements())
     # A failed result may not depend on a parameter at all, and its gradient would read as 0.
-    parameters = jax.tree.leaves(
-        (model.drift, model.drift_sd, solved.geometry.batched(), solved.overlay)
-    )
     link = sum(
         jnp.where(jnp.isfinite(leaf), leaf, 0) * jnp.where(failed, jnp.nan, 0)
-        for leaf in parameters
+        for leaf in jax.tree.leaves(parameters)
     )
 
     def mark(leaf: Array) -> Array:
@@ -222,26 +226,27 @@ def _answer(
     return Outcome(jax.tree.map(mark, result), jnp.nan_to_num(strain, nan=jnp.inf).max(initial=0))
 
 
-def run(query: Callable[..., Outcome], model: "DDM", *arguments: Any) -> Any:
-    """Answer a query. Concrete inputs are solved again, finer, while the error seems large.
-
-    What stays inaccurate is NaN, as is whatever a traced parameter makes invalid.
-    """
-    if callable(model.drift):
-        raise ValueError(
-            "a drift that is a function has no solved density: "
-            "use ddm.simulate_paths and ddm.path_log_prob"
-        )
-    if isinstance(model.boundary, PlainFunction):
-        model = eqx.tree_at(lambda m: m.boundary, model, refreshed(model.boundary))
-    dtype, resolution = common_dtype((model, arguments)), model.resolution
-    geometry = _Geometry.of(model)
-    exact = isinstance(model.boundary, Boundary) and model.boundary.is_straight
+def refined(attempt: Callable[[int], Outcome], model: "DDM") -> Any:
+    """Try the model's resolution and, on concrete inputs, finer ones while the error seems large."""
+    resolution = model.resolution
     while True:
-        solutions = None if exact else _solve(geometry, dtype, is_zero(model.start), resolution)
-        solved = _Solved(model, solutions, resolution, not is_zero(model.lapse))
-        result, strain = _answer(query, solved, dtype, arguments)
+        result, strain = attempt(resolution)
         final = resolution >= _HIGHEST_AUTOMATIC_RESOLUTION or not is_concrete((result, strain))
         if final or float(strain) <= _REFINE_STRAIN:
             return result
         resolution = min(2 * resolution, _HIGHEST_AUTOMATIC_RESOLUTION)
+
+
+def run(query: Callable[..., Outcome], model: "DDM", *arguments: Any) -> Any:
+    """Answer a query. What stays inaccurate is NaN, as is what a traced parameter makes invalid."""
+    if isinstance(model.boundary, PlainFunction):
+        model = eqx.tree_at(lambda m: m.boundary, model, refreshed(model.boundary))
+    dtype, geometry = common_dtype((model, arguments)), _Geometry.of(model)
+    exact = isinstance(model.boundary, Boundary) and model.boundary.is_straight
+
+    def attempt(resolution: int) -> Outcome:
+        solutions = None if exact else _solve(geometry, dtype, is_zero(model.start), resolution)
+        solved = _Solved(model, solutions, resolution, not is_zero(model.lapse))
+        return _answer(query, solved, dtype, arguments)
+
+    return refined(attempt, model)

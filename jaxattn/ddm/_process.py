@@ -1,22 +1,27 @@
-"""The evidence process as the path methods see it: at unit noise, a lane for each trial."""
+"""The evidence process at unit noise, a lane for each trial."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
-from jaxattn._numerics.arrays import Tree
+from jaxattn._numerics.arrays import Tree, frozen
 from jaxattn._numerics.boundary import Boundary
 from jaxattn._numerics.checks import all_hold
 from jaxattn._numerics.functions import refreshed
+from jaxattn.ddm import _parts
 from jaxattn.ddm._user_boundary import UserBoundary
 from jaxattn.ddm.drifts import Drift
-from jaxattn.ddm.model import DDM
+
+if TYPE_CHECKING:
+    from jaxattn.ddm.model import DDM
 
 # A height that no path reaches. It stands for infinity, which would spoil products.
 _OUT_OF_REACH = 1e12
+_HARMLESS_TIMES = np.array([1, 1e-2, 1e-4, 1e-8])
 
 
 class Process(NamedTuple):
@@ -29,23 +34,16 @@ class Process(NamedTuple):
     offset: Any  # what a spread adds to the drift, or None
 
     @classmethod
-    def of(cls, model: DDM) -> "Process":
+    def of(cls, model: "DDM") -> "Process":
         return cls(model.drift, model.boundary, model.noise, model.start, None)
 
     def by_trial(self) -> Tree:
         """Return the parts whose arrays broadcast against the trials, and None for the others."""
-        return Process(
-            *(
-                None if callable(part) and not isinstance(part, Boundary | Drift) else part
-                for part in self
-            )
-        )
+        return _parts.split(self)[0]
 
     def with_trials(self, by_trial: Tree) -> "Process":
         """Put some elements of `by_trial` in place of the whole."""
-        return Process(
-            *(old if new is None else new for old, new in zip(self, by_trial, strict=True))
-        )
+        return eqx.combine(by_trial, _parts.split(self)[1])
 
     @property
     def is_steady(self) -> bool:
@@ -56,8 +54,22 @@ class Process(NamedTuple):
         return self.start / self.noise
 
     def height(self, t: Array) -> Array:
+        return jnp.clip(self.exact_height(t), 0, _OUT_OF_REACH)
+
+    def exact_height(self, t: Array) -> Array:
         own = self.boundary if isinstance(self.boundary, Boundary) else UserBoundary(self.boundary)
-        return jnp.clip(own(t) / self.noise, 0, _OUT_OF_REACH)
+        return own(t) / self.noise
+
+    def possible_times(self, t: Array) -> tuple[Array, Array, Array]:
+        """Say which times are too early for a decision and which too late, and replace both."""
+        fixed = frozen(self)
+        times = jnp.asarray(_HARMLESS_TIMES, t.dtype).reshape(-1, *[1] * t.ndim)
+        is_open = fixed.height(times + jnp.zeros_like(t)) > jnp.sqrt(times) / 4
+        harmless = jnp.where(is_open, times, times[-1]).max(0)
+        early, late = ~(t > 1e-9), t >= 1e12
+        inside = jnp.where(early | late, harmless, lax.stop_gradient(t))
+        late |= ~early & (fixed.height(inside) <= max(jnp.finfo(t.dtype).eps * 4, 1e-9))
+        return jnp.where(early | late, harmless, t), early, late
 
     def velocity(self, t: Array, x: Array) -> Array:
         own = self._own_velocity(t, x)
@@ -78,15 +90,12 @@ class Process(NamedTuple):
         return drifts.reshape(t.shape) / self.noise
 
 
-def with_fresh_functions(model: DDM) -> DDM:
+def with_fresh_functions(model: "DDM") -> "DDM":
     """Make sure that compiled code is not reused after a user's function has changed."""
     parts = refreshed(model.drift, arguments=2), refreshed(model.boundary)
     return eqx.tree_at(lambda m: (m.drift, m.boundary), model, parts)
 
 
-def is_valid(model: DDM) -> Array:
+def is_valid(model: "DDM") -> Array:
     """Say where the parameters meet their requirements."""
-    valid = all_hold(model.requirements())
-    for leaf in jax.tree.leaves(Process.of(model).by_trial().drift):
-        valid &= jnp.isfinite(leaf)
-    return valid
+    return all_hold(model.requirements()) & _parts.is_valid(model.drift)

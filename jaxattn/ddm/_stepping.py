@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxattn._numerics import draws
+from jaxattn.ddm import _parts
 from jaxattn.ddm._process import Process
 
 _BEND = 2.5e-4  # the boundary's distance from its chord, as a share of its height
@@ -91,8 +92,14 @@ def advance(
     until: Array,
     fineness: int,
 ) -> tuple[Clock, Walk]:
-    """Try a step that ends by `until`. If it proves too long, only the next one is shortened."""
+    """Try a step that ends by `until`, and by the drift's next switch.
+
+    If it proves too long, only the next one is shortened.
+    """
     t, dtype = clock.t, clock.t.dtype
+    if _parts.switches(process.drift):
+        until = jnp.minimum(until, _parts.next_switch(process.drift, t))
+        process = process._replace(drift=_parts.held(process.drift, t))
     # A jump in the boundary or the drift is crossed in the shortest step that time can hold.
     shortest = jnp.maximum(t * 4 * jnp.finfo(dtype).eps ** 0.9, 1e-15)
     wanted = jnp.maximum(clock.next_length, shortest)

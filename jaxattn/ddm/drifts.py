@@ -5,32 +5,138 @@ Any JAX function or Equinox module that maps one time and one position to a drif
 
 import abc
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-from jaxattn._numerics.arrays import as_parameter
-from jaxattn._numerics.checks import enforce, finite, on_host
+from jaxattn._numerics.arrays import as_parameter, broadcast_shape
+from jaxattn._numerics.checks import Requirement, enforce, finite, not_negative, on_host
 
 DriftFunction = Callable[[Array, Array], Array]
 
 
 class Drift(eqx.Module):
-    """Subclass this for a drift whose array fields hold a value for each trial."""
+    """Subclass this for a drift whose array fields hold a value for each trial.
+
+    A field may also be another `Drift`. Any other function or module in a field, such as a neural
+    network, is shared by all trials.
+    """
 
     @abc.abstractmethod
     def __call__(self, t: Array, x: Array) -> Array:
         """Return the drift at time t and evidence x, element by element."""
 
 
-class Leaky(Drift):
-    """drift - leak*x. A negative leak makes the evidence feed on itself."""
+class Piecewise(Drift):
+    """A drift that is constant between switches.
 
-    drift: Array = eqx.field(converter=as_parameter)
+    Attributes:
+        drifts: A value for each segment, on the last axis. Leading axes are trials.
+        switches: The decision times at which the second and later segments begin, in order. Pad a
+            trial that has fewer segments with inf: the drifts there are ignored.
+    """
+
+    drifts: Array = eqx.field(converter=as_parameter)
+    switches: Array = eqx.field(converter=as_parameter)
+
+    def __call__(self, t: Array, x: Array) -> Array:
+        segment = (self.switches <= jnp.asarray(t)[..., None]).sum(-1, keepdims=True)
+        current = segment == np.arange(self.drifts.shape[-1])
+        return jnp.where(current, self.drifts, 0).sum(-1) + jnp.zeros_like(x)
+
+    def requirements(self) -> list[Requirement]:
+        """List what each segment and each switch must satisfy."""
+        first, later, times = self.drifts[..., :1], self.drifts[..., 1:], self.switches
+        return [
+            finite("drifts", first),
+            Requirement("switches", times, times >= 0, "0 or more"),
+            Requirement("switches", times[..., 1:], times[..., 1:] >= times[..., :-1], "in order"),
+            Requirement("drifts", later, (abs(later) < np.inf) | (times == np.inf), "finite"),
+        ]
+
+    def __check_init__(self) -> None:
+        drifts, switches = self.drifts.shape, self.switches.shape
+        if not drifts or not switches or drifts[-1] != switches[-1] + 1:
+            raise ValueError(
+                "drifts must have one more value than switches on the last axis, "
+                f"but their shapes are {drifts} and {switches}"
+            )
+        broadcast_shape({"drifts' trials": drifts[:-1], "switches' trials": switches[:-1]})
+        enforce(on_host(self).requirements())
+
+
+def _number_or_piecewise(drift: Any) -> Any:
+    if callable(drift) and not isinstance(drift, Piecewise):
+        raise ValueError(
+            "Leaky's drift must be a number, an array or a ddm.Piecewise. "
+            "For another, write the function (t, x) -> drift(t, x) - leak*x"
+        )
+    return drift if callable(drift) else as_parameter(drift)
+
+
+class Leaky(Drift):
+    """drift - leak*x, where the drift may be `Piecewise`. A negative leak feeds on the evidence."""
+
+    drift: Any = eqx.field(converter=_number_or_piecewise)
     leak: Array = eqx.field(converter=as_parameter)
 
     def __call__(self, t: Array, x: Array) -> Array:
-        return self.drift - self.leak * x
+        return (self.drift(t, x) if callable(self.drift) else self.drift) - self.leak * x
 
     def __check_init__(self) -> None:
-        enforce([finite(name, value) for name, value in vars(on_host(self)).items()])
+        fields = vars(on_host(self)).items()
+        enforce([finite(name, value) for name, value in fields if not callable(value)])
+
+
+def attentional(
+    scale: ArrayLike,
+    discount: ArrayLike,
+    upper_value: ArrayLike,
+    lower_value: ArrayLike,
+    looks: ArrayLike,
+    durations: ArrayLike,
+) -> Piecewise:
+    """Return the drift of the attentional DDM, in which the option out of sight counts for less.
+
+    It is scale*(upper_value - discount*lower_value) during a look at the upper option, and
+    scale*(discount*upper_value - lower_value) during a look at the lower. During a look at
+    neither it is 0. The last fixation runs on until the response.
+
+    Args:
+        scale: Drift per unit of value. This and the next three may have a value for each trial.
+        discount: The weight of the option that is not looked at: 1 is no effect of gaze.
+        upper_value: The value of the option of choice 1.
+        lower_value: The value of the option of choice 0.
+        looks: For each fixation, on the last axis: 1 at the upper option, -1 at the lower, and 0
+            at neither.
+        durations: How long each fixation lasted. Pad a trial that has fewer with 0.
+    """
+    looks, durations = as_parameter(looks), as_parameter(durations)
+    if not looks.ndim or looks.shape[-1:] != durations.shape[-1:] or not looks.shape[-1]:
+        raise ValueError(
+            "looks and durations must both have a value for each fixation on the last axis, "
+            f"but their shapes are {looks.shape} and {durations.shape}"
+        )
+    names = ("scale", "discount", "upper_value", "lower_value")
+    values = [as_parameter(value) for value in (scale, discount, upper_value, lower_value)]
+    shapes = {name: value.shape for name, value in zip(names, values, strict=True) if value.ndim}
+    broadcast_shape(
+        shapes | {"looks' trials": looks.shape[:-1], "durations' trials": durations.shape[:-1]}
+    )
+    seen, lasted = on_host((looks, durations))
+    known = Requirement("looks", seen, (abs(seen) == 1) | (seen == 0), "1, -1 or 0")
+    timed = not_negative("durations", lasted)
+    enforce([*map(finite, names, on_host(values)), known, timed])
+
+    scale, discount, upper, lower = (value[..., None] for value in values)
+    drifts = jnp.where(looks > 0, upper - discount * lower, discount * upper - lower)
+    drifts = jnp.where(known.holds & timed.holds, scale * jnp.abs(looks) * drifts, jnp.nan)
+    # A parallel sum could round the switches on both sides of an empty fixation out of order.
+    ends = jax.lax.associative_scan(jnp.maximum, jnp.cumsum(durations, -1), axis=-1)
+    more = jax.lax.cummax((durations != 0) * 1, durations.ndim - 1, reverse=True)
+    return Piecewise(drifts, jnp.where(more[..., 1:] > 0, ends[..., :-1], jnp.inf))

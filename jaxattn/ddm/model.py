@@ -32,7 +32,7 @@ from jaxattn._numerics.checks import (
 )
 from jaxattn._numerics.draws import stream
 from jaxattn._numerics.functions import as_tree
-from jaxattn.ddm import _responses
+from jaxattn.ddm import _parts, _responses, _varying
 from jaxattn.ddm._evaluation import HIGHEST_RESOLUTION, integrated, log_density, run
 from jaxattn.ddm._user_boundary import UserBoundary, as_boundary
 from jaxattn.ddm.drifts import Drift, DriftFunction
@@ -145,12 +145,12 @@ class DDM(eqx.Module):
         names = ("noise", "start", "non_decision", "lapse", "lapse_max", *SPREADS)
         named = {} if callable(self.drift) else {"drift": self.drift}
         named |= {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        shapes = {name: np.shape(value) for name, value in named.items()}
         for part in (self.drift, self.boundary):
             if isinstance(part, Boundary | Drift):
-                leaves = jax.tree.leaves_with_path(part)
-                title = type(part).__name__
-                named |= {title + jax.tree_util.keystr(path): leaf for path, leaf in leaves}
-        shapes = {name: np.shape(value) for name, value in (named | arguments).items()}
+                own = _parts.trial_shapes(part).items()
+                shapes |= {type(part).__name__ + path: shape for path, shape in own}
+        shapes |= {name: np.shape(value) for name, value in arguments.items()}
         return broadcast_shape({name: shape for name, shape in shapes.items() if shape})
 
     def sample_shape(self, shape: int | Sequence[int] | None) -> tuple[int, ...]:
@@ -174,10 +174,23 @@ class DDM(eqx.Module):
         return rt, _choice_codes(choice, exempt=~((times > 0) & (times < np.inf)))
 
     def _integrate(self, function: Callable[..., Array], *settings: int, **arrays: Array) -> Array:
+        if callable(self.drift):
+            raise ValueError(
+                "a drift that varies within a trial has only log_prob, survival, and cdf with no "
+                "choice. For anything else, simulate it with ddm.simulate_paths"
+            )
         self.shape(**arrays)
         result = run(integrated, self, function, settings, *arrays.values())
         choice = arrays.get("choice")
         return result if choice is None or is_concrete(choice) else spoil(result, choice < 0)
+
+    def _varying(self, query: Callable[..., Any], *arrays: Array) -> Array:
+        if spreads := [name for name in SPREADS if getattr(self, name) is not None]:
+            raise ValueError(
+                f"a drift that varies within a trial has no solved density with {spreads[0]}. "
+                "Leave that out, or simulate the model with ddm.simulate_paths"
+            )
+        return _varying.run(query, self, *arrays)
 
     def log_prob(self, rt: ArrayLike, choice: ArrayLike) -> Array:
         """Return the log of the joint density of response time and choice (0 or 1).
@@ -185,6 +198,8 @@ class DDM(eqx.Module):
         It is -inf where no response is possible. A NaN time gives NaN, and harms no gradient
         if that element is masked with `jnp.where`.
         """
+        if callable(self.drift):
+            return self._varying(_varying.log_density, *self.responses(rt, choice))
         return run(log_density, self, *self.responses(rt, choice))
 
     def cdf(self, rt: ArrayLike, choice: ArrayLike | None = None) -> Array:
@@ -193,6 +208,9 @@ class DDM(eqx.Module):
 
     def survival(self, rt: ArrayLike) -> Array:
         """Return the probability of no response by rt, trials that never end included."""
+        if callable(self.drift):
+            self.shape(rt=rt)
+            return self._varying(_varying.survival, as_parameter(rt))
         return self._integrate(_responses.survival, rt=as_parameter(rt))
 
     def choice_probability(self, choice: ArrayLike = 1) -> Array:

@@ -5,15 +5,14 @@ import math
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxattn._numerics import draws
-from jaxattn._numerics.arrays import Tree, cast, chunked_map, common_dtype, frozen
+from jaxattn._numerics.arrays import Tree, cast, chunked_map, common_dtype
 from jaxattn._numerics.checks import spoil, whole_number
 from jaxattn._numerics.estimate import Estimate
-from jaxattn.ddm import _bridges, _responses
+from jaxattn.ddm import _bridges, _parts, _responses
 from jaxattn.ddm._process import Process, is_valid, with_fresh_functions
 from jaxattn.ddm.model import DDM, MOST_DRAWS, SPREADS
 
@@ -21,23 +20,17 @@ STEPS = 32
 _FEWEST_PATHS = 8
 # With one weight far above the rest the standard error is near 1, whatever the true error.
 _WORST_ERROR = 0.5
-_HARMLESS_TIMES = np.array([1, 1e-2, 1e-4, 1e-8])
 
 
 def _batch(
     process: Process, t: Array, side: Array, seed: Array, path: Array, steps: int
 ) -> tuple[Array, ...]:
     """Return the largest log weight, two sums of the weights over it, and the steps' excess."""
-    fixed, times = frozen(process), _HARMLESS_TIMES.astype(t.dtype)
-    harmless = jnp.asarray(times)[jnp.argmax(fixed.height(jnp.asarray(times)) > np.sqrt(times) / 4)]
-    possible = (t > 1e-9) & (t < 1e12)
-    possible &= fixed.height(jnp.where(possible, lax.stop_gradient(t), harmless)) > 1e-9
-    sizes, signs, excess = _bridges.log_weights(
-        process, jnp.where(possible, t, harmless), side, seed, path, steps
-    )
+    t, early, late = process.possible_times(t)
+    sizes, signs, excess = _bridges.log_weights(process, t, side, seed, path, steps)
     top = lax.stop_gradient(sizes.max())
     weights = signs * jnp.exp(sizes - top)
-    return top, weights.sum(), (weights**2).sum(), excess, possible
+    return top, weights.sum(), (weights**2).sum(), excess, ~(early | late)
 
 
 def estimate(seed: Array, model: DDM, rt: Array, choice: Array, paths: int, steps: int) -> Estimate:
@@ -49,10 +42,7 @@ def estimate(seed: Array, model: DDM, rt: Array, choice: Array, paths: int, step
     lanes = 2048 if jax.default_backend() == "cpu" else 1 << 19
     batches = -(-paths // min(lanes, 1024))
     size = -(-paths // batches)
-    by_trial = jax.tree.map(
-        lambda leaf: jnp.broadcast_to(leaf, shape).ravel(),
-        (process.by_trial(), rt - model.non_decision, side),
-    )
+    by_trial = _parts.flattened((process.by_trial(), rt - model.non_decision, side), shape)
 
     def one(number: Array) -> Tree:
         parameters, t, side = jax.tree.map(lambda leaf: leaf[number // batches], by_trial)

@@ -12,9 +12,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxattn._numerics import draws
-from jaxattn._numerics.arrays import Tree, as_parameter, cast, common_dtype, common_shape
+from jaxattn._numerics.arrays import Tree, as_parameter, cast, common_dtype
 from jaxattn._numerics.checks import Requirement, enforce, on_host, spoil
-from jaxattn.ddm import _stepping
+from jaxattn.ddm import _parts, _stepping
 from jaxattn.ddm._process import Process, is_valid, with_fresh_functions
 from jaxattn.ddm._responses import UNDECIDED
 from jaxattn.ddm._stepping import Clock, Walk
@@ -59,7 +59,17 @@ class _Lanes(NamedTuple):
 
 
 def _pick(tree: Tree, index: Array) -> Tree:
-    return jax.tree.map(lambda leaf: leaf.at[index].get(mode="clip") if leaf.ndim else leaf, tree)
+    return _parts.map_trials(
+        lambda leaf, axes: leaf.at[index].get(mode="clip") if axes else leaf, tree
+    )
+
+
+def _by_lane(leaf: Array, axes: int, shape: tuple[int, ...]) -> Array:
+    """Give an array one axis over the trials, or none if they all share it."""
+    own = jnp.shape(leaf)[axes:]
+    if math.prod(jnp.shape(leaf)[:axes]) == 1:
+        return jnp.reshape(leaf, own)
+    return jnp.broadcast_to(leaf, shape + own).reshape(math.prod(shape), *own)
 
 
 class _Simulator(NamedTuple):
@@ -148,11 +158,8 @@ def _simulate(
     simulator, until = _Simulator(process, seed, model.resolution), _stepping.last_time(horizon)
     stops = until[None] if times is None else jnp.append(times, until)
     valid = is_valid(model) & (horizon > 0) & (jnp.diff(stops, prepend=0) >= 0).all()
-    by_trial = jax.tree.map(
-        lambda leaf: (
-            jnp.broadcast_to(leaf, shape).ravel() if jnp.size(leaf) > 1 else jnp.ravel(leaf)[0]
-        ),
-        (process.by_trial(), valid),
+    by_trial = _parts.map_trials(
+        lambda leaf, axes: _by_lane(leaf, axes, shape), (process.by_trial(), valid)
     )
     width = min(count, 8192 if jax.default_backend() == "cpu" else 1 << 21)
 
@@ -160,7 +167,7 @@ def _simulate(
         trial = first + jnp.arange(width, dtype=jnp.uint32)
         parameters, valid = _pick(by_trial, trial)
         own = process.with_trials(parameters)
-        clock, walk = _stepping.begin(own, common_shape(parameters), width)
+        clock, walk = _stepping.begin(own, _parts.trial_shape(parameters), width)
         lanes, seen = _Lanes(trial, parameters, clock, walk._replace(x=spoil(walk.x, ~valid))), None
         if times is not None:
             lanes, seen = simulator.record(lanes, times)

@@ -1,0 +1,111 @@
+"""Running a query on a model whose drift varies within a trial. Each trial has its own solve."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxattn._numerics.arrays import Tree, cast, common_dtype, frozen, is_floating
+from jaxattn._numerics.estimate import Estimate
+from jaxattn.ddm import _marching, _parts, _responses
+from jaxattn.ddm._course import Trials
+from jaxattn.ddm._evaluation import Outcome, guarded, refined, tolerance
+from jaxattn.ddm._process import Process, with_fresh_functions
+
+if TYPE_CHECKING:
+    from jaxattn.ddm.model import DDM
+
+# For log densities, five times the tolerance would be the 1e-3 that is promised.
+_ALLOWANCE = 2
+
+
+def _decisions(process: Process, t: Array, side: Array, hits: bool, resolution: int) -> Estimate:
+    """Return the log density of a decision at each t, or if not `hits`, of none by then."""
+    shape = jnp.broadcast_shapes(t.shape, side.shape, _parts.trial_shape(process))
+    count, most = math.prod(shape), 64 if jax.default_backend() == "cpu" else 8192
+    if not count:
+        return Estimate(*jnp.zeros((2, *shape), t.dtype))
+    chunks = -(-count // most)
+    size = -(-count // chunks)
+
+    def split(leaf: Array) -> Array:
+        padding = [(0, chunks * size - count)] + [(0, 0)] * (leaf.ndim - 1)
+        return jnp.pad(leaf, padding, mode="edge").reshape(chunks, size, *leaf.shape[1:])
+
+    def solve(some: Tree) -> Estimate:
+        parameters, t, side = some
+        own = process.with_trials(parameters)
+        t, early, late = own.possible_times(t)
+        value, error = _marching.solve(Trials(own, side, t), early | late, hits, resolution)
+        error = error[0] + error[2]
+        value = jnp.where(late | (early & hits), -jnp.inf, jnp.where(early, 0, value))
+        return Estimate(value, jnp.where(early | late, 0, error))
+
+    flat = _parts.flattened((process.by_trial(), t, side), shape)
+    if chunks == 1:
+        found = solve(flat)
+    else:
+        found = lax.map(solve, jax.tree.map(split, flat))
+    return jax.tree.map(lambda leaf: leaf.ravel()[:count].reshape(shape), found)
+
+
+def _without(model: "DDM", missing: Array) -> Process:
+    """Replace what missing trials lack, or its NaN would reach the gradient through a mask."""
+
+    def fill(leaf: Array, axes: int) -> Array:
+        if not is_floating(leaf):
+            return leaf
+        gone = missing.reshape(*missing.shape, *[1] * (leaf.ndim - axes))
+        return jnp.where(
+            gone & (jnp.isnan(leaf) if leaf.ndim > axes else ~jnp.isfinite(leaf)), 0, leaf
+        )
+
+    by_trial, shared = _parts.split(model.drift)
+    return Process.of(model)._replace(drift=eqx.combine(_parts.map_trials(fill, by_trial), shared))
+
+
+def log_density(model: "DDM", resolution: int, rt: Array, choice: Array) -> tuple[Outcome, Array]:
+    """Query the log density, and say which trials are missing."""
+    missing = _responses.is_missing(rt, choice) | ~_parts.is_valid(model.drift)
+    rt = jnp.where(missing, -1, rt)
+    side = jnp.where(choice == 1, 1, -1).astype(rt.dtype)
+    decided = _decisions(_without(model, missing), rt - model.non_decision, side, True, resolution)
+    overlay = _responses.Overlay(model.non_decision, model.lapse, model.lapse_max, None)
+    value, error = _responses.with_lapses(decided, overlay, rt)
+    size = jnp.abs(jnp.nan_to_num(value))
+    return Outcome(value, error / (_ALLOWANCE * tolerance(rt.dtype, size))), missing
+
+
+def survival(model: "DDM", resolution: int, rt: Array) -> tuple[Outcome, Array]:
+    """Query the probability of no response, and say which trials are missing."""
+    missing = jnp.isnan(rt) | ~_parts.is_valid(model.drift)
+    rt = jnp.where(missing, -1, rt)
+    process, t = _without(model, missing), rt - model.non_decision
+    value, error = _decisions(process, t, jnp.ones((), rt.dtype), False, resolution)
+    value -= lax.stop_gradient(jnp.maximum(value, 0))
+    waiting = (1 - model.lapse) * jnp.exp(value)
+    total = waiting + model.lapse * (1 - jnp.clip(rt, 0, model.lapse_max) / model.lapse_max)
+    error *= jnp.where(waiting > 0, waiting / total, 0)
+    size = jnp.abs(jnp.nan_to_num(jnp.log(total)))
+    return Outcome(total, frozen(error / (_ALLOWANCE * tolerance(rt.dtype, size)))), missing
+
+
+@eqx.filter_jit
+def _answer(
+    query: Callable[..., Any], model: "DDM", resolution: int, dtype: np.dtype, arguments: Tree
+) -> Outcome:
+    model, arguments = cast((model, arguments), dtype)
+    (result, strain), missing = query(model, resolution, *arguments)
+    outcome = Outcome(jnp.where(missing, jnp.nan, result), jnp.where(missing, 0, strain))
+    return guarded(outcome, model, (model.start, model.noise, model.non_decision, model.lapse))
+
+
+def run(query: Callable[..., Any], model: "DDM", *arguments: Any) -> Array:
+    """Answer a query, as `_evaluation.run` does for a steady drift."""
+    model, dtype = with_fresh_functions(model), common_dtype((model, arguments))
+    return refined(lambda fineness: _answer(query, model, fineness, dtype, arguments), model)
