@@ -7,9 +7,10 @@ if TYPE_CHECKING:
     from jaxattn import attention, bayes, ddm, deadline, learning, stopping
     from jaxattn.binary_choice import BinaryChoice
     from jaxattn.fitting.results import Fits
+    from jaxattn.recovery import recover
     from jaxattn.sweeping import sweep
     from jaxattn.tables import datasets
-    from jaxattn.workflow import fit, save
+    from jaxattn.workflow import fit, load, save
 
 __version__ = "0.1.0"
 __all__ = [
@@ -22,6 +23,8 @@ __all__ = [
     "deadline",
     "fit",
     "learning",
+    "load",
+    "recover",
     "save",
     "stopping",
     "sweep",
@@ -41,6 +44,8 @@ _HOMES = {
     "BinaryChoice": "jaxattn.binary_choice",
     "Fits": "jaxattn.fitting.results",
     "fit": "jaxattn.workflow",
+    "load": "jaxattn.workflow",
+    "recover": "jaxattn.recovery",
     "save": "jaxattn.workflow",
     "sweep": "jaxattn.sweeping",
 }

@@ -1,22 +1,41 @@
 """`jaxattn.fit`: from a table to fitted models, and on to files."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
+import numpy as np
+import pandas as pd
 
-from jaxattn.fitting import likelihood, options, predictions, search, tabulation
-from jaxattn.fitting.options import Setting
+from jaxattn.fitting import (
+    analysis,
+    bands,
+    description,
+    likelihood,
+    predictions,
+    preparation,
+    storage,
+    tabulation,
+)
+from jaxattn.fitting.layout import Layout
+from jaxattn.fitting.optima import Estimates
 from jaxattn.fitting.results import Fits
 from jaxattn.fitting.search import Progress
+from jaxattn.fitting.settings import Bounds, Setting
 from jaxattn.fitting.study import Study
-from jaxattn.tables import formulas, reading, trials, writing
-from jaxattn.tables.layout import Request
+from jaxattn.tables import writing
 from jaxattn.tables.reading import Data, PathLike
-from jaxattn.tables.table import InputError
 
 DEFAULT_BOUNDARIES = ("constant", "exponential", "hyperbolic")
-OUTPUT_FILES = ("fits.png", "summary.txt", "fits.csv")
+_INTERVALS = "intervals.csv"
+OUTPUT_FILES = (
+    *("report.html", "fits.png", "summary.txt", "boundaries.csv", _INTERVALS),
+    *(storage.TABLES, storage.INDEX, "fits.csv"),
+)
+Names = str | Sequence[str]
+Module = Callable[..., Any]
 
 
 def fit(
@@ -26,15 +45,18 @@ def fit(
     rt_unit: str | None = None,
     choice: str = "choice",
     upper: object = None,
-    by: str | Sequence[str] | None = None,
+    by: Names | None = None,
     where: str | None = None,
     drop_missing: bool = False,
     deadline: float | None = None,
     stimulus: str | None = None,
     coding: str = "stimulus",
-    boundary: str | Sequence[str] = DEFAULT_BOUNDARIES,
-    drift: Setting = "free",
-    non_decision: Setting = "free",
+    boundary: str
+    | Module
+    | Sequence[str | Module]
+    | Mapping[str, str | Module] = DEFAULT_BOUNDARIES,
+    drift: Setting | Module = "free",
+    non_decision: Setting | None = None,
     start: Setting = 0,
     noise: Setting = 1,
     lapse: Setting = 0.02,
@@ -43,10 +65,38 @@ def fit(
     start_range: Setting = 0,
     non_decision_range: Setting = 0,
     leak: Setting = 0,
+    height: Setting | None = None,
+    rate: Setting | None = None,
+    g: Setting | None = None,
+    h: Setting | None = None,
+    scale: Setting | None = None,
+    shape: Setting | None = None,
+    cost: Setting | None = None,
+    prior_sd: Setting | None = None,
+    bound: Bounds | None = None,
+    shared: Names | None = None,
+    smoothness: float | None = None,
+    weight_decay: float = 0.1,
+    fixations: Data | None = None,
+    trial: Names | None = None,
+    look: str | None = None,
+    look_upper: object = None,
+    look_lower: object = None,
+    look_neither: object = None,
+    duration: str | None = None,
+    fixation_order: str | None = None,
+    values: Names | None = None,
+    discount: Setting | None = None,
+    gaze: Setting | None = None,
+    intervals: str | None = None,
+    level: float = 0.95,
+    resamples: int = 1000,
+    folds: int | None = None,
     method: str = "exact",
     seed: int = 0,
     starts: int = 4,
-    columns: str | Sequence[str] | None = None,
+    scheduler: Any = None,
+    columns: Names | None = None,
     encoding: str = "utf-8-sig",
     decimal: str | None = None,
     sheet: str | None = None,
@@ -70,9 +120,10 @@ def fit(
         deadline: In seconds. A trial with no response before it is a time-out.
         stimulus: The column that names each trial's right choice.
         coding: With `stimulus`: "stimulus" signs the drift, and "accuracy" recodes the choices.
-        boundary: One or more of constant, linear, exponential, hyperbolic, weibull and optimal.
-        drift: A number (fixed), "free", or a formula. So are the next four.
-        non_decision: In seconds.
+        boundary: One or more of constant, linear, exponential, hyperbolic, weibull, optimal and
+            spline, or of your own Equinox modules. A dict names them.
+        drift: A number (fixed), "free", or a formula, as all the parameters are; or your module.
+        non_decision: In seconds. The default is "free", or with fixations "observed".
         start: In the boundary's units; 0 is unbiased.
         noise: The evidence's standard deviation after a second.
         lapse: The share of responses that are guesses.
@@ -80,78 +131,90 @@ def fit(
         drift_sd: The drift's standard deviation over trials. The next three take formulas too.
         start_range: The width of a uniform spread of the start.
         non_decision_range: The width of a uniform spread of the non-decision time.
-        leak: The rate at which the evidence decays. It needs method="paths".
+        leak: The rate at which the evidence decays.
+        height: Of a constant, linear or Weibull boundary. It and the next seven default to "free".
+        rate: Of a linear boundary.
+        g: Of an exponential or hyperbolic boundary.
+        h: Likewise.
+        scale: Of a Weibull boundary.
+        shape: Likewise.
+        cost: Of the optimal boundary.
+        prior_sd: Likewise.
+        bound: Limits on parameters or single coefficients, as in {"h": (0, 2)} or {"h": (None, 2)}.
+        shared: Parameters or single coefficients that are the same in every group.
+        smoothness: A spline's penalty. By default each group's is chosen from its data.
+        weight_decay: The penalty on the weights of `equinox.nn.Linear` layers in your modules.
+        fixations: A table with a row for each fixation.
+        trial: The columns that name a trial, in both tables.
+        look: The column that says what a fixation is on.
+        look_upper: Its label for the upper choice's option.
+        look_lower: Its label for the lower choice's.
+        look_neither: Its labels for anything else.
+        duration: The column of the fixations' lengths, in `rt_unit`.
+        fixation_order: The column that orders a trial's fixations, if the rows do not.
+        values: The columns of the upper and the lower option's value, for the attentional DDM.
+        discount: Its weight on the value that is not being looked at. The default is "free".
+        gaze: A drift toward what is being looked at. The default is "free", or with `values` 0.
+        intervals: "profile", "bootstrap" or "wald".
+        level: That of the intervals and bands.
+        resamples: How many the bootstrap takes.
+        folds: Cross-validate with this many.
         method: "exact", or "paths" for a simulated likelihood.
-        seed: That of the simulated paths.
+        seed: That of simulated paths, resamples and folds.
         starts: How many starting points each fit tries.
+        scheduler: The address of a Dask scheduler, or a client, whose workers share the groups.
         columns: The names of the columns, in order, for files with no header.
         encoding: That of text files.
         decimal: "." or ",", for numbers that could be read either way.
         sheet: The sheet of a workbook.
-        out: A folder for fits.csv, fits.png and summary.txt. By default nothing is written.
+        out: A folder for the files of `save`. By default nothing is written.
         overwrite: Replace those files if they exist.
         progress: Called with a boundary, a stage, and the finished and total groups.
     """
-    given = {
-        "drift": drift,
-        "non_decision": non_decision,
-        "start": start,
-        "noise": noise,
-        "lapse": lapse,
-        "drift_sd": drift_sd,
-        "start_range": start_range,
-        "non_decision_range": non_decision_range,
-        "leak": leak,
-    }
-    model = options.check(boundary, given, lapse_max, starts, method, seed)
-    options.check_responses(rt_unit, deadline, stimulus, coding)
-    if rt == choice:
-        raise InputError(f"--rt and --choice both name the column {rt!r}.")
-    by = options.as_names(
-        reading.FILE_COLUMN if by is None and len(reading.paths_of(table)) > 1 else by
-    )
-    if clashes := tabulation.reserved_columns(list(given)).intersection(by):
-        raise InputError(
-            f"--by {clashes.pop()} has the name of a column of the results. Rename it."
-        )
+    asked = dict(locals())
     if out is not None:
         writing.check_destination(Path(out), OUTPUT_FILES, overwrite)
-
-    mentioned = [
-        name for text in (*model.formulas.values(), where or "") for name in formulas.names_in(text)
-    ]
-    header = columns.replace(",", " ").split() if isinstance(columns, str) else columns or ()
-    required = {rt: "--rt", choice: "--choice"} | ({stimulus: "--stimulus"} if stimulus else {})
-    wanted = tuple(dict.fromkeys([*required, *by, *mentioned]))
-    request = Request(required, wanted, tuple(header), encoding, decimal, sheet)
-    checked = trials.check(
-        reading.read(table, request),
-        rt=rt,
-        rt_unit=rt_unit,
-        choice=choice,
-        upper=upper,
-        by=by,
-        formula_of=model.formulas,
-        where=where,
-        drop_missing=drop_missing,
-        deadline=deadline,
-        stimulus=stimulus,
-        coding=coding,
-    )
-    fits = _fit_study(Study(checked, model), progress or (lambda *_: None))
+    fits = _fit_study(preparation.study(asked), scheduler, progress or (lambda *_: None))
     if out is not None:
         save(fits, out, overwrite=overwrite)
     return fits
 
 
-def _fit_study(study: Study, progress: Progress) -> Fits:
+def prepare(table: Data, **options: Any) -> Study:
+    """Read and check as `fit` does, and fit nothing."""
+    asked = inspect.signature(fit).bind(table, **options)
+    asked.apply_defaults()
+    return preparation.study(asked.arguments)
+
+
+def _fit_study(study: Study, scheduler: Any, progress: Progress) -> Fits:
+    groups = np.arange(study.sizes.size)
     with jax.enable_x64(True), likelihood.workers() as workers:
-        likelihoods = [
-            likelihood.Likelihood(study, family, workers) for family in study.options.families
-        ]
-        optima = search.search(likelihoods, progress)
-        predicted = predictions.for_shared_groups(likelihoods, optima)
-    return Fits(tabulation.tabulate(study, optima), study, optima, predicted)
+        layouts = [Layout(study, family) for family in study.options.families]
+        likelihoods = [likelihood.Likelihood(layout, workers) for layout in layouts]
+        if scheduler is None:
+            analyses = analysis.here(likelihoods, progress)
+        else:
+            analyses = analysis.on_cluster(layouts, scheduler, progress)
+        optima = [each.optima for each in analyses]
+        with np.errstate(all="ignore"):
+            estimates = {
+                layout.family.name: Estimates(found.status, layout.estimates(groups, found.x))
+                for layout, found in zip(layouts, optima, strict=True)
+            }
+        predicted = predictions.for_shared_groups(likelihoods, optima, estimates)
+        curves = pd.concat(map(bands.tabulate, layouts, optima), ignore_index=True)
+    table = tabulation.fits(layouts, analyses)
+    intervals = tabulation.intervals(layouts, analyses, table)
+    lines = description.describe(layouts, table)
+    return Fits(table, intervals, study, estimates, predicted, curves, lines)
+
+
+def _labelled_boundaries(fits: Fits) -> pd.DataFrame:
+    curves = fits.boundaries(fits.study.options.level)
+    keys = fits.study.trials.groups.iloc[curves.pop("group")].reset_index(drop=True)
+    clashing = {name: f"{name} (group)" for name in keys if name in curves}
+    return pd.concat([keys.rename(columns=clashing), curves], axis=1)
 
 
 def render(fits: Fits, title: str | None = None) -> dict[str, bytes]:
@@ -159,15 +222,42 @@ def render(fits: Fits, title: str | None = None) -> dict[str, bytes]:
     from jaxattn.plot import fits as plots
     from jaxattn.plot.common import png_bytes
 
-    summary = f"{title}\n{fits!r}\n" if title else f"{fits!r}\n"
-    contents = (
-        png_bytes(plots.figure(fits, title)),
-        summary.encode(),
-        writing.csv_bytes(fits.table),
-    )
-    return dict(zip(OUTPUT_FILES, contents, strict=True))
+    contents = {
+        "fits.png": png_bytes(plots.figure(fits, title)),
+        "summary.txt": (f"{title}\n{fits!r}\n" if title else f"{fits!r}\n").encode(),
+        "boundaries.csv": writing.csv_bytes(_labelled_boundaries(fits)),
+        **storage.render(fits),
+        "fits.csv": writing.csv_bytes(fits.table),
+    }
+    if fits.intervals is not None:
+        contents[_INTERVALS] = writing.csv_bytes(fits.intervals)
+    return contents
 
 
-def save(fits: Fits, out: PathLike, *, overwrite: bool = False) -> None:
-    """Write fits.csv, fits.png and summary.txt in a folder."""
-    writing.write_files(Path(out), render(fits), overwrite)
+def save(fits: Fits, out: PathLike, *, overwrite: bool = False) -> list[str]:
+    """Write the tables, the report, and the files that `load` reads, in a folder. List them."""
+    writing.check_destination(Path(out), OUTPUT_FILES, overwrite)
+    contents = render(fits)
+    writing.write_files(Path(out), contents, overwrite)
+    if _INTERVALS not in contents:
+        # Those of the fit that was replaced would pass for this one's.
+        Path(out, _INTERVALS).unlink(missing_ok=True)
+    return list(contents)
+
+
+def load(
+    folder: PathLike,
+    *,
+    boundary: Module | Mapping[str, Module] | None = None,
+    drift: Module | None = None,
+    trust_formulas: bool = False,
+) -> Fits:
+    """Open a fit that `save` or `jaxattn fit` wrote. No code or formula in the files is run.
+
+    Args:
+        folder: The folder, or its fit.json.
+        boundary: Your own boundary, for the models of a fit that has one; by name, if several.
+        drift: Likewise. The fitted numbers replace those in these modules.
+        trust_formulas: Allow `predict` and `simulate` to evaluate the formulas on new trials.
+    """
+    return storage.read(Path(folder), boundary, drift, trust_formulas)

@@ -148,7 +148,7 @@ def descend(
     return x, value
 
 
-def _hessians(
+def difference_hessians(
     objective: Objective,
     rows: np.ndarray,
     x: np.ndarray,
@@ -170,7 +170,12 @@ def _hessians(
 
 
 def polish(
-    objective: Objective, start: np.ndarray, box: Box, tolerance: np.ndarray, most_rounds: int = 25
+    objective: Objective,
+    start: np.ndarray,
+    box: Box,
+    tolerance: np.ndarray,
+    most_rounds: int = 25,
+    hessians_at: Callable[..., np.ndarray] = difference_hessians,
 ) -> Minimum:
     """Take Newton steps until the curvature itself shows that under `tolerance` is left to gain."""
     rows, x = np.arange(len(start)), start.copy()
@@ -182,7 +187,7 @@ def polish(
         if not rows.size:
             break
         movable = box.movable(rows, x[rows], gradient[rows])
-        hessians = _hessians(objective, rows, x[rows], gradient[rows], box, movable)
+        hessians = hessians_at(objective, rows, x[rows], gradient[rows], box, movable)
         usable = np.isfinite(hessians).all((1, 2))
         rows, movable = rows[usable], movable[usable]
         hessian[rows] = hessians[usable]

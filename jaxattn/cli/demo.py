@@ -102,4 +102,4 @@ def command(
         display.show_table("Recovered (true) values", ["subject", *truth], rows)
         files = {_DATA_FILE: writing.csv_bytes(trials), **workflow.render(fits, _TITLE)}
         writing.write_files(out, files, overwrite)
-        display.say_written(out, names)
+        display.say_written(out, list(files))

@@ -1,7 +1,7 @@
 """`jaxattn fit`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,6 +17,12 @@ from jaxattn.cli.common import (
     option,
     reporting_bad_input,
 )
+
+_NOT_OF_THE_FIT = ("files", "out", "overwrite", "no_cache")
+
+
+def _of_boundary(names: str) -> Any:
+    return option(f"Of {names}. [default: free]", "VALUE")
 
 
 def command(
@@ -52,13 +58,15 @@ def command(
     boundary: Annotated[
         list[str] | None,
         option(
-            "constant, linear, exponential, hyperbolic, weibull or optimal. Repeats. "
+            "constant, linear, exponential, hyperbolic, weibull, optimal or spline. Repeats. "
             "[default: constant, exponential, hyperbolic]",
             "NAME",
         ),
     ] = None,
     drift: Annotated[str, option("Evidence per second.", "VALUE")] = "free",
-    non_decision: Annotated[str, option("Non-decision time, in seconds.", "VALUE")] = "free",
+    non_decision: Annotated[
+        str | None, option("In seconds. [default: free; with --fixations, observed]", "VALUE")
+    ] = None,
     start: Annotated[str, option("Starting evidence, in the boundary's units.", "VALUE")] = "0",
     noise: Annotated[str, option("Standard deviation after one second.", "VALUE")] = "1",
     lapse: Annotated[str, option("Share of responses that are guesses.", "VALUE")] = "0.02",
@@ -69,14 +77,67 @@ def command(
     drift_sd: Annotated[str, option("Normal spread of the drift over trials.", "VALUE")] = "0",
     start_range: Annotated[str, option("Width of a uniform spread of the start.", "VALUE")] = "0",
     non_decision_range: Annotated[str, option("Likewise, of non-decision time.", "VALUE")] = "0",
-    leak: Annotated[
-        str, option("Decay of evidence per second. Needs --method paths.", "VALUE")
-    ] = "0",
+    leak: Annotated[str, option("Decay of evidence per second.", "VALUE")] = "0",
+    height: Annotated[str | None, _of_boundary("constant, linear and weibull")] = None,
+    rate: Annotated[str | None, _of_boundary("linear")] = None,
+    g: Annotated[str | None, _of_boundary("exponential and hyperbolic")] = None,
+    h: Annotated[str | None, _of_boundary("exponential and hyperbolic")] = None,
+    scale: Annotated[str | None, _of_boundary("weibull")] = None,
+    shape: Annotated[str | None, _of_boundary("weibull")] = None,
+    cost: Annotated[str | None, _of_boundary("optimal")] = None,
+    prior_sd: Annotated[str | None, _of_boundary("optimal")] = None,
+    bound: Annotated[
+        list[str] | None, option("Limits on a parameter or coefficient. Repeats.", "NAME=LOW:HIGH")
+    ] = None,
+    shared: Annotated[
+        list[str] | None,
+        option("A parameter or coefficient that all groups share. Repeats.", "NAME"),
+    ] = None,
+    smoothness: Annotated[
+        float | None, option("A spline's penalty. [default: chosen from the data]", "NUMBER")
+    ] = None,
+    fixations: Annotated[
+        Path | None, option("A table with a row for each fixation.", "FILE")
+    ] = None,
+    trial: Annotated[
+        list[str] | None, option("Names a trial in both tables. Repeats.", "COLUMN")
+    ] = None,
+    look: Annotated[str | None, option("What a fixation is on.", "COLUMN")] = None,
+    look_upper: Annotated[
+        str | None, option("Its label for the upper choice's option.", "LABEL")
+    ] = None,
+    look_lower: Annotated[str | None, option("Its label for the lower choice's.", "LABEL")] = None,
+    look_neither: Annotated[
+        list[str] | None, option("Its label for anything else. Repeats.", "LABEL")
+    ] = None,
+    duration: Annotated[str | None, option("A fixation's length, in --rt-unit.", "COLUMN")] = None,
+    fixation_order: Annotated[
+        str | None, option("Orders a trial's fixations. [default: the rows]", "COLUMN")
+    ] = None,
+    values: Annotated[
+        str | None,
+        option("The columns of the options' values, for the attentional DDM.", "UPPER,LOWER"),
+    ] = None,
+    discount: Annotated[
+        str | None, option("Its weight on the unseen value. [default: free]", "VALUE")
+    ] = None,
+    gaze: Annotated[
+        str | None, option("Drift toward what is seen. [default: free; with --values, 0]", "VALUE")
+    ] = None,
+    intervals: Annotated[
+        str | None, option("Write intervals.csv.", "profile|bootstrap|wald")
+    ] = None,
+    level: Annotated[float, option("That of intervals and bands.", "SHARE")] = 0.95,
+    resamples: Annotated[int, option("How many the bootstrap takes.", "N")] = 1000,
+    folds: Annotated[int | None, option("Cross-validate with this many folds.", "N")] = None,
     method: Annotated[
         str, option("Solve the likelihood, or simulate it.", "exact|paths")
     ] = "exact",
     seed: Seed = 0,
     starts: Annotated[int, option("Starting points for each fit.", "N")] = 4,
+    scheduler: Annotated[
+        str | None, option("Share the groups among Dask workers.", "ADDRESS")
+    ] = None,
     columns: Annotated[
         str | None, option('Column names for a file with no header, as in "choice,rt".', "NAMES")
     ] = None,
@@ -91,6 +152,7 @@ def command(
 
     A VALUE is a number (fixed), "free", or a formula such as "0 + coherence".
     """
+    asked = {name: value for name, value in locals().items() if name not in _NOT_OF_THE_FIT}
     from jaxattn import workflow
     from jaxattn.cli import display
     from jaxattn.tables.writing import check_destination
@@ -99,41 +161,11 @@ def command(
         check_destination(out, workflow.OUTPUT_FILES, overwrite)
         configure_jax(no_cache)
         with display.showing_progress() as progress:
-            fits = workflow.fit(
-                files,
-                rt=rt,
-                rt_unit=rt_unit,
-                choice=choice,
-                upper=upper,
-                by=by or None,
-                where=where,
-                drop_missing=drop_missing,
-                deadline=deadline,
-                stimulus=stimulus,
-                coding=coding,
-                boundary=boundary or workflow.DEFAULT_BOUNDARIES,
-                drift=drift,
-                non_decision=non_decision,
-                start=start,
-                noise=noise,
-                lapse=lapse,
-                lapse_max=lapse_max,
-                drift_sd=drift_sd,
-                start_range=start_range,
-                non_decision_range=non_decision_range,
-                leak=leak,
-                method=method,
-                seed=seed,
-                starts=starts,
-                columns=columns,
-                encoding=encoding,
-                decimal=decimal,
-                sheet=sheet,
-                progress=progress,
-            )
+            asked["boundary"] = boundary or workflow.DEFAULT_BOUNDARIES
+            fits = workflow.fit(files, **asked, progress=progress)
         # The report comes even if saving fails, and saving even if nobody reads the report.
         try:
             display.report(fits)
         finally:
-            workflow.save(fits, out, overwrite=overwrite)
-        display.say_written(out, workflow.OUTPUT_FILES)
+            written = workflow.save(fits, out, overwrite=overwrite)
+        display.say_written(out, written)

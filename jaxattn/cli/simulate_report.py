@@ -12,7 +12,8 @@ import pandas as pd
 from jaxattn import ddm, stopping
 from jaxattn.cli.common import require_positive
 from jaxattn.fitting.families import FAMILIES
-from jaxattn.fitting.options import METHODS, flag
+from jaxattn.fitting.options import METHODS
+from jaxattn.fitting.settings import flag
 from jaxattn.tables import writing
 from jaxattn.tables.table import MOST_ROWS, InputError, counted, listing
 

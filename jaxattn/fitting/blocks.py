@@ -1,13 +1,14 @@
 """Trials packed into blocks of one width, so that one compiled kernel serves every group.
 
-The trials of a block share a group, a start and a noise level, and so one solve. Any time-outs
-come first.
+The trials of a block share a group, a boundary, a start and a noise level, and so one solve. Any
+time-outs come first, and those that are alike are kept once, with a count.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from jaxattn.fitting.design import Design
 from jaxattn.tables.table import InputError
 
 _WIDTHS = (16, 128, 512, 2048, 8192, 32768)
@@ -24,41 +25,71 @@ class Blocks:
     first: np.ndarray
     count: np.ndarray
     late_slots: int  # enough to hold any block's time-outs
+    # Blocks by (time, choice) by slots. Padding has the time NaN, and n time-outs the choice -n.
+    responses: np.ndarray
 
     def of_groups(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """List the blocks of each entry of `groups`: the entry's index, and the block."""
         owner = np.repeat(np.arange(groups.size), self.count[groups])
-        return owner, self.first[groups][owner] + _rank_within(self.count[groups])
+        return owner, self.first[groups][owner] + rank_within(self.count[groups])
 
 
-def _rank_within(sizes: np.ndarray) -> np.ndarray:
+def rank_within(sizes: np.ndarray) -> np.ndarray:
     """Count from 0 within each of consecutive runs of these sizes."""
     return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
 
 
+def _counted_choices(design: Design, choice: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows to keep, and choices in which a time-out counts its twins."""
+    kept, counted, late = choice >= 0, choice.astype(float), np.flatnonzero(choice < 0)
+    if late.size:
+        firsts, cell = design.on(late).distinct()
+        kept[late[firsts]], counted[late[firsts]] = True, -np.bincount(cell)
+    return np.flatnonzero(kept), counted
+
+
 def pack(
-    group_of_trial: np.ndarray, geometry: list[np.ndarray], timed_out: np.ndarray, by_paths: bool
+    design: Design,
+    geometry: list[str],
+    rt: np.ndarray,
+    choice: np.ndarray,
+    *,
+    solves_each: bool,
+    like: Blocks | None = None,
 ) -> Blocks:
-    """Pack trials, given the design matrices of the parameters that need their own solve."""
-    cell = group_of_trial
-    if geometry:
-        cell = np.unique(np.column_stack([cell, *geometry]), axis=0, return_inverse=True)[1].ravel()
-    order, sizes = np.lexsort((~timed_out, cell)), np.bincount(cell)
-    group_of_cell = group_of_trial[order[np.cumsum(sizes) - 1]]
-    if (most := np.bincount(group_of_cell).max()) > MOST_CELLS:
+    """Pack trials, given the terms and covariates of which each value needs its own solve.
+
+    `solves_each` says that trials share no solve anyway. Blocks `like` others share their kernels.
+    """
+    kept, counted = _counted_choices(design, choice)
+    cell = design.distinct(geometry)[1][kept]
+    # A block costs what its trial with the most fixations costs, so those alike go together.
+    fixations = () if design.gaze is None else ((design.gaze[kept, 1] > 0).sum(1),)
+    order, sizes = kept[np.lexsort((*fixations, choice[kept] >= 0, cell))], np.bincount(cell)
+    group_of_cell = design.group_of_trial[order[np.cumsum(sizes) - 1]]
+    if (most := np.bincount(group_of_cell).max()) > MOST_CELLS and not solves_each:
         raise InputError(
-            f"--start, --start-range and --noise take {most:,} values in one group, and each "
-            f"needs its own solve. The limit is {MOST_CELLS:,}: round their covariates."
+            f"The boundary, --start, --start-range and --noise take {most:,} values in one group, "
+            f"and each needs its own solve. The limit is {MOST_CELLS:,}: round their covariates."
         )
 
-    overhead = 1 if by_paths else _SOLVE_COST_IN_TRIALS
+    overhead = 1 if solves_each else _SOLVE_COST_IN_TRIALS
     width = min(_WIDTHS, key=lambda w: (-(-sizes // w)).sum() * (overhead + w))
+    width = like.rows.shape[1] if like else width
     blocks_of_cell = -(-sizes // width)
     rows = np.full((blocks_of_cell.sum(), width), -1)
-    turn, own_blocks = _rank_within(sizes), np.repeat(blocks_of_cell, sizes)
+    turn, own_blocks = rank_within(sizes), np.repeat(blocks_of_cell, sizes)
     first_block = np.repeat(np.cumsum(blocks_of_cell) - blocks_of_cell, sizes)
-    rows[first_block + turn % own_blocks, turn // own_blocks] = order
+    # Otherwise trials are dealt round, which spreads the time-outs thinly.
+    block, slot = divmod(turn, width) if fixations else divmod(turn, own_blocks)[::-1]
+    rows[first_block + block, slot] = order
     count = np.bincount(group_of_cell, blocks_of_cell).astype(int)
-    late_slots = -(-int((timed_out[rows] & (rows >= 0)).sum(1).max()) // 8) * 8
-    filled = np.where(rows < 0, rows[:, :1], rows)
-    return Blocks(rows, filled, np.cumsum(count) - count, count, late_slots)
+    late_slots = -(-int(((choice[rows] < 0) & (rows >= 0)).sum(1).max()) // 8) * 8
+    return Blocks(
+        rows,
+        np.where(rows < 0, rows[:, :1], rows),
+        np.cumsum(count) - count,
+        count,
+        max(late_slots, like.late_slots if like else 0),
+        np.stack([np.where(rows < 0, np.nan, rt[rows]), np.where(rows < 0, 0, counted[rows])], 1),
+    )

@@ -16,7 +16,7 @@ import equinox
 import jax
 
 
-def _compiler_options() -> dict[str, Any]:
+def compiler_options() -> dict[str, Any]:
     """Return options that halve the time to compile on a CPU, and do not slow the result."""
     if jax.default_backend() != "cpu":
         return {}
@@ -55,9 +55,9 @@ def _remembered(function: Any, inputs: Sequence[jax.ShapeDtypeStruct], file: Pat
 
 
 def compile_kernel(
-    name: str, function: Callable[..., Any], inputs: Sequence[jax.ShapeDtypeStruct]
+    name: str | None, function: Callable[..., Any], inputs: Sequence[jax.ShapeDtypeStruct]
 ) -> Callable[..., Any]:
-    """Compile a function. `name` must tell it from every other kernel of this package."""
-    jitted, file = jax.jit(function), _trace_file(name)
+    """Compile a function. `name` must tell it from every other kernel, or be None."""
+    jitted, file = jax.jit(function), None if name is None else _trace_file(name)
     jitted = jitted if file is None else _remembered(jitted, inputs, file)
-    return jitted.lower(*inputs).compile(_compiler_options())
+    return jitted.lower(*inputs).compile(compiler_options())

@@ -1,77 +1,68 @@
-"""The boundaries that can be fitted, in coordinates that suit an optimiser.
+"""The boundaries that can be fitted by name.
 
-Coordinates are in a group's own `Units`. Where it can, the first is the log height at the
-typical decision time, which the data pin down whatever the shape. The second is the
-collapse, and at 0 every family is the constant one.
+Where it can, a family's first coordinate is the log height at the typical decision time, which
+the data pin down whatever the shape. The second is the collapse, and at 0 every family is the
+constant one.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, Self
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxattn import ddm
 from jaxattn._numerics.boundary import Boundary
-from jaxattn.fitting import optimal
-from jaxattn.stopping.uncertain import OptimalShape
+from jaxattn.ddm.boundaries import PowerOfClock
+from jaxattn.fitting.family import COLLAPSE, LEVEL, Family, Parameter, Units, Values
+from jaxattn.fitting.optimal import OPTIMAL
+from jaxattn.fitting.spline import SPLINE
 
-MOST_COORDINATES = 3
-_LEVEL = (-8.0, 8.0)
-_COLLAPSE = (0.0, np.inf)
-_LOG_SHAPE = (float(np.log(0.25)), float(np.log(12)))
-
-
-class Units(NamedTuple):
-    """A group's natural scales."""
-
-    time: Any  # a typical decision time
-    height: Any  # the noise over that time
-    span: Any  # a very slow decision's time, as a multiple of the typical one
+_HEIGHT = Parameter("height", 1, 0)
+_SHAPE = Parameter("shape", 0, 0, 0.25, 12)
 
 
-@dataclass(frozen=True)
-class Family:
-    """A kind of boundary."""
+class _AnchoredWeibull(Boundary):
+    """The Weibull boundary in a form that has a gradient where it is constant."""
 
-    name: str
-    formula: str
-    curve: Callable[..., Any]  # the formula in NumPy, for drawing with nothing to compile
-    boundary: Callable[..., Boundary]
-    solver: str
-    names: tuple[str, ...]
-    limits: tuple[tuple[float, float], ...]
-    # From coordinates to the arguments of `boundary`, with NumPy or with jax.numpy.
-    parameters: Callable[[Any, Units, ModuleType], tuple[Any, ...]]
-    # From a height, a share of the strongest likely collapse and the span, to starting points.
-    guesses: Callable[[float, float, float], list[tuple[float, ...]]]
+    level: Array
+    time: Array
+    exponent: Array
+    shape: Array
 
-    @property
-    def is_exact(self) -> bool:
-        return self.solver == "exact"
+    def __call__(self, t: Array) -> Array:
+        power = jnp.exp(self.shape * jnp.log(t / self.time))
+        return self.level * jnp.exp(self.exponent * (1 - power))
 
-    def idle(self, x: np.ndarray) -> np.ndarray:
-        """Mark the variables that do nothing, as a Weibull's shape does with no collapse."""
-        return (np.arange(x.shape[1]) == 2) & (x[:, 1:2] == 0) & (self.name == "weibull")
+    def first_height(self) -> Array:
+        return self.level * jnp.exp(self.exponent)
 
-    def heights(self, x: np.ndarray, units: Units, t: np.ndarray) -> np.ndarray:
-        """Return b(t), with a row for each row of coordinates and element of the units."""
-        values = self.parameters(x.T, units, np)
-        with np.errstate(over="ignore"):
-            return self.curve(t, *(value[:, None] for value in values)) + np.zeros_like(t)
+    def scaled(self, factor: Array) -> Self:
+        return type(self)(factor * self.level, self.time, self.exponent, self.shape)
 
 
-def weibull_exponent(x: Any, units: Units, xp: ModuleType) -> tuple[Any, Any]:
+def _weibull_exponent(x: Any, units: Units, xp: ModuleType) -> tuple[Any, Any]:
     """Return (time unit/scale)**shape and the shape, given the fall in log b over the span."""
     shape = xp.exp(x[2])
     return x[1] / (units.span**shape - 1), shape
 
 
 def _weibull(x: Any, units: Units, xp: ModuleType) -> tuple[Any, ...]:
-    exponent, shape = weibull_exponent(x, units, xp)
+    exponent, shape = _weibull_exponent(x, units, xp)
     with np.errstate(divide="ignore", over="ignore"):
         return units.height * xp.exp(x[0] + exponent), units.time * exponent ** (-1 / shape), shape
+
+
+class _WeibullFamily(Family):
+    def idle(self, x: np.ndarray) -> np.ndarray:
+        """With no collapse, the shape does nothing."""
+        return (np.arange(x.shape[1]) == 2) & (x[:, 1:2] == 0)
+
+    def traced(self, x: Any, units: Units, values: Values) -> Boundary:
+        level = units.height * jnp.exp(x[0])
+        return _AnchoredWeibull(level, units.time, *_weibull_exponent(x, units, jnp))
 
 
 def _hyperbolic_guess(height: float, collapse: float, span: float) -> list[tuple[float, ...]]:
@@ -79,6 +70,7 @@ def _hyperbolic_guess(height: float, collapse: float, span: float) -> list[tuple
     return [((1 - collapse) / height, collapse / height)]
 
 
+# Those with a formula and a few parameters, which can also be simulated by name.
 FAMILIES = {
     family.name: family
     for family in (
@@ -88,9 +80,9 @@ FAMILIES = {
             curve=lambda t, height: height,
             boundary=ddm.Constant,
             solver="exact",
-            names=("height",),
-            limits=(_LEVEL,),
-            parameters=lambda x, units, xp: (units.height * xp.exp(x[0]),),
+            parameters=(_HEIGHT,),
+            limits=(LEVEL,),
+            arguments=lambda x, units, xp: (units.height * xp.exp(x[0]),),
             guesses=lambda height, collapse, span: [(np.log(height),)],
         ),
         Family(
@@ -99,9 +91,9 @@ FAMILIES = {
             curve=lambda t, height, rate: np.maximum(height - rate * t, 0),
             boundary=ddm.Linear,
             solver="exact",
-            names=("height", "rate"),
-            limits=(_LEVEL, _COLLAPSE),
-            parameters=lambda x, units, xp: (
+            parameters=(_HEIGHT, Parameter("rate", 1, -1, 0)),
+            limits=(LEVEL, COLLAPSE),
+            arguments=lambda x, units, xp: (
                 units.height * (xp.exp(x[0]) + x[1] / units.span),
                 units.height * x[1] / (units.span * units.time),
             ),
@@ -113,9 +105,9 @@ FAMILIES = {
             curve=lambda t, g, h: g * np.exp(-h * t),
             boundary=ddm.Exponential,
             solver="power of clock",
-            names=("g", "h"),
-            limits=(_LEVEL, _COLLAPSE),
-            parameters=lambda x, units, xp: (units.height * xp.exp(x[0] + x[1]), x[1] / units.time),
+            parameters=(Parameter("g", 1, 0), Parameter("h", 0, -1, 0)),
+            limits=(LEVEL, COLLAPSE),
+            arguments=lambda x, units, xp: (units.height * xp.exp(x[0] + x[1]), x[1] / units.time),
             guesses=lambda height, collapse, span: [(np.log(height), 1.5 * collapse / span)],
         ),
         Family(
@@ -124,41 +116,67 @@ FAMILIES = {
             curve=lambda t, g, h: 1 / (g + h * t),
             boundary=ddm.Hyperbolic,
             solver="power of clock",
-            names=("g", "h"),
-            limits=(_COLLAPSE, _COLLAPSE),
-            parameters=lambda x, units, xp: (
+            parameters=(Parameter("g", -1, 0, 0), Parameter("h", -1, -1, 0)),
+            limits=(COLLAPSE, COLLAPSE),
+            arguments=lambda x, units, xp: (
                 x[0] / units.height,
                 x[1] / (units.height * units.time),
             ),
             guesses=_hyperbolic_guess,
         ),
-        Family(
+        _WeibullFamily(
             name="weibull",
             formula="height*exp(-(t/scale)**shape)",
             curve=lambda t, height, scale, shape: height * np.exp(-((t / scale) ** shape)),
             boundary=ddm.Weibull,
-            solver="general",
-            names=("height", "scale", "shape"),
-            limits=(_LEVEL, _COLLAPSE, _LOG_SHAPE),
-            parameters=_weibull,
+            solver="weibull",
+            parameters=(_HEIGHT, Parameter("scale", 0, 1, upper=1e3), _SHAPE),
+            limits=(LEVEL, COLLAPSE, (np.log(_SHAPE.lower), np.log(_SHAPE.upper))),
+            arguments=_weibull,
             # An early fall and a late cliff are often separate optima.
             guesses=lambda height, collapse, span: [
                 (np.log(height), collapse, np.log(0.7)),
                 (np.log(height), collapse / 2, np.log(3 + 6 * collapse)),
             ],
         ),
-        Family(
-            name="optimal",
-            formula="b*(t)",
-            curve=optimal.curve,
-            boundary=OptimalShape,
-            solver="optimal",
-            names=("cost", "prior_sd"),
-            limits=(_LEVEL, (0.0, optimal.WIDEST)),
-            parameters=lambda x, units, xp: optimal.shape(
-                units.height * xp.exp(x[0]), x[1], units.height / units.time**0.5, xp
-            ),
-            guesses=lambda height, collapse, span: [(np.log(height), collapse)],
-        ),
+        OPTIMAL,
     )
 }
+NAMED = FAMILIES | {SPLINE.name: SPLINE}
+BOUNDARY_PARAMETERS = tuple(dict.fromkeys(n for family in FAMILIES.values() for n in family.names))
+
+
+class _OneOf(PowerOfClock):
+    """Either of two boundaries, chosen when the kernel runs, so that they share a compilation."""
+
+    first: PowerOfClock
+    second: PowerOfClock
+    is_second: Array
+
+    def _pick(self, quantity: Callable[[PowerOfClock], Any]) -> Array:
+        return jnp.where(self.is_second, quantity(self.second), quantity(self.first))
+
+    def __call__(self, t: Array) -> Array:
+        return self._pick(lambda boundary: boundary(t))
+
+    def clock(self, t: Array) -> Array:
+        return self._pick(lambda boundary: boundary.clock(t))
+
+    def exponent(self) -> Array:
+        return self._pick(lambda boundary: boundary.exponent())
+
+    def first_height(self) -> Array:
+        return self._pick(lambda boundary: boundary.first_height())
+
+    def scaled(self, factor: Array) -> Self:
+        return type(self)(self.first.scaled(factor), self.second.scaled(factor), self.is_second)
+
+
+def either(families: tuple[Family, ...], which: Array, x: Array, units: Units) -> Boundary:
+    """Return one of two boundaries that share a solver, as a function of its coordinates."""
+    # The boundary not chosen is made constant, so that no overflow in it can spoil a gradient.
+    first, second = (
+        family.traced(jnp.where(which == index, x, np.array([1.0, 0.0])), units, {})
+        for index, family in enumerate(families)
+    )
+    return _OneOf(first, second, which == 1)

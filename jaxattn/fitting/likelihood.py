@@ -1,6 +1,5 @@
 """A study's likelihood at many points at once, on all cores."""
 
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -8,13 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxattn.fitting import kernels
-from jaxattn.fitting.families import MOST_COORDINATES, Family
+from jaxattn._numerics import devices
+from jaxattn.fitting import kernels, spline
+from jaxattn.fitting.families import FAMILIES
+from jaxattn.fitting.family import Family
 from jaxattn.fitting.kernels import Kind, Lanes
-from jaxattn.fitting.study import PER_BLOCK, Study
+from jaxattn.fitting.layout import Layout
 from jaxattn.fitting.terms import without_dust
 
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_CORES = devices.cores()
 _TRIALS_PER_TASK = 1 << 16
 
 
@@ -58,53 +59,73 @@ def workers() -> Iterator[Workers]:
 
 
 class Likelihood:
-    """One boundary's likelihood. Each point x belongs to one of the study's groups."""
+    """One boundary's log-likelihood, less any penalty. Each point x belongs to a group."""
 
-    def __init__(self, study: Study, family: Family, workers: Workers) -> None:
-        self.study, self.family, self._workers = study, family, workers
-        sharing = [other.name for other in study.options.families if other.solver == family.solver]
-        self._families = ("linear",) if family.is_exact else tuple(sorted(sharing))
-        index = np.full(
-            study.sizes.size, 0 if family.is_exact else self._families.index(family.name)
+    def __init__(self, layout: Layout, workers: Workers) -> None:
+        study, family = layout.study, layout.family
+        self.layout, self.study, self.family, self.workers = layout, study, family, workers
+        self._families: tuple[Family, ...] = (
+            FAMILIES["linear"] if family.is_exact and not layout.direct else family,
         )
-        self._units = np.column_stack([*study.units, study.lapse_max, index])
-        self._per_block = tuple(name for name in PER_BLOCK if name in study.terms)
-        self._per_trial = tuple(name for name in study.terms if name not in PER_BLOCK)
+        if not (family.is_exact or layout.direct):
+            others = [f for f in study.options.families if f.name not in study.options.direct]
+            sharing = [other for other in others if other.solver == family.solver]
+            self._families = tuple(sorted(sharing, key=repr))
+        index = self._families.index(family) if len(self._families) > 1 else 0
+        self._units = np.column_stack(
+            [*study.units, study.lapse_max, np.full(study.sizes.size, index)]
+        )
+        # A direct optimal boundary is in the ratings' units, which the drift's slope converts.
+        converts = layout.direct and family.sets_unit
+        self._per_block = (*layout.per_block, *(["unit"] if converts else []))
+        self._per_trial = tuple(layout.per_trial)
+        self.roughness = layout.roughness()
+        self.smoothness = np.full(
+            study.sizes.size, study.options.smoothness or spline.FIRST_SMOOTHNESS
+        )
 
     @property
     def is_exact(self) -> bool:
         """Whether nothing is solved, summed or simulated, so that no finer look differs."""
-        study = self.study
-        averages = {"start_range", "non_decision_range"} & set(study.terms)
+        averages = {"start_range", "non_decision_range"} & set(self.study.terms)
         return self.family.is_exact and not (
-            averages or study.blocks.late_slots or study.options.by_paths
+            averages or self.layout.blocks.late_slots or self.study.solves_each
         )
 
     def kind(self, resolution: int, *, gradient: bool) -> Kind:
         """Name one of this likelihood's kernels, and start compiling it in the background."""
-        study = self.study
-        symmetric, width = study.terms["start"].fixed == 0, study.blocks.rows.shape[1]
-        by_paths = study.options.by_paths
-        if self.is_exact:
-            symmetric, resolution = False, 1
+        study, blocks, gaze = self.study, self.layout.blocks, self.study.design.gaze
         kind = Kind(
-            self._families,
-            width,
-            symmetric,
-            study.has_lapses,
-            resolution,
-            gradient,
-            by_paths,
-            self._per_block,
-            self._per_trial,
-            study.blocks.late_slots,
+            families=self._families,
+            direct=self.layout.direct,
+            drift=study.options.drift,
+            width=blocks.rows.shape[1],
+            symmetric=study.terms["start"].fixed == 0 and not self.is_exact,
+            lapses=study.has_lapses,
+            resolution=1 if self.is_exact else resolution,
+            gradient=gradient,
+            by_paths=study.options.by_paths,
+            solves_each=study.solves_each,
+            per_block=self._per_block,
+            per_trial=self._per_trial,
+            late_slots=blocks.late_slots,
+            fixations=0 if gaze is None else gaze.shape[-1],
         )
-        self._workers.compile(kind)
+        self.workers.compile(kind)
         return kind
+
+    def penalty_matrices(self, groups: np.ndarray) -> np.ndarray:
+        """Return the penalty's Hessians."""
+        return self.smoothness[groups, None, None] * self.roughness + np.diag(self.layout.decay)
+
+    def penalty(self, groups: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the penalty on a spline's bends and a network's weights, and its gradient."""
+        gradient = self.smoothness[groups, None] * (x @ self.roughness) + self.layout.decay * x
+        return (x * gradient).sum(1) / 2, gradient
 
     def wait_for(self, kind: Kind) -> Callable[..., Any]:
         """Return a kernel once it is compiled."""
-        return self._workers.compile(kind).result()
+        return self.workers.compile(kind).result()
 
     def _share_out(
         self, kind: Kind, count: int, task: Callable[[slice], np.ndarray]
@@ -114,68 +135,84 @@ class Likelihood:
         )
         size = max(calls_per_task, 1) * kind.lanes
         parts = [slice(first, first + size) for first in range(0, count, size)]
-        return list(map(task, parts) if len(parts) == 1 else self._workers.runners.map(task, parts))
+        return list(map(task, parts) if len(parts) == 1 else self.workers.runners.map(task, parts))
 
-    def _design(self, name: str, blocks: np.ndarray) -> np.ndarray | None:
-        matrix = self.study.terms[name].matrix
-        width = 1 if name in PER_BLOCK else None
-        return None if matrix is None else matrix[self.study.blocks.filled[blocks, :width]]
+    def _rows(self, name: str, blocks: np.ndarray) -> np.ndarray:
+        return self.layout.blocks.filled[blocks, : 1 if name in self._per_block else None]
+
+    def _value(
+        self, name: str, groups: np.ndarray, x: np.ndarray, blocks: np.ndarray
+    ) -> np.ndarray:
+        """Return a term or covariate on each block's trials, or once if it cannot vary there."""
+        study, layout = self.study, self.layout
+        if name in study.design.covariates:
+            return study.design.covariates[name][self._rows(name, blocks)]
+        if name == "unit":
+            if layout.unit_term is None:
+                return np.ones((len(x), 1))
+            return layout.coefficients("drift", groups, x)[:, [layout.unit_term]]
+        term = study.terms[name]
+        coefficients = (
+            layout.coefficients(name, groups, x) if term.size else np.full((len(x), 1), term.fixed)
+        )
+        if term.matrix is None:
+            return coefficients
+        rows = self._rows(name, blocks)
+        values = without_dust(np.einsum("bwk,bk->bw", term.matrix[rows], coefficients))
+        if name not in study.options.bounds:
+            return values
+        # With several covariates, some trials can lie outside the anchors.
+        sign, (lower, upper) = study.trials.sign, study.options.bounds[name]
+        size = values * sign[rows] if name == "drift" and sign is not None else values
+        inside = np.clip(size, -np.inf if lower is None else lower, upper)
+        return np.where(np.isclose(size, inside, rtol=1e-9, atol=1e-12), values, np.nan)
 
     def lanes(self, groups: np.ndarray, x: np.ndarray, blocks: np.ndarray) -> Lanes:
         """Lay out one block for each point."""
-        values = {}
-        for name, term in self.study.terms.items():
-            if term.fixed is not None:
-                signs = self._design(name, blocks)
-                values[name] = term.fixed * (
-                    np.ones((len(x), 1)) if signs is None else signs[..., 0]
-                )
-                continue
-            coefficients, design = (
-                self.study.coefficients(name, groups, x),
-                self._design(name, blocks),
-            )
-            values[name] = (
-                coefficients
-                if design is None
-                else without_dust(np.einsum("bwk,bk->bw", design, coefficients))
-            )
-        varying = np.empty((len(x), len(self._per_trial), self.study.responses.shape[-1]))
+        packed, gaze = self.layout.blocks, self.study.design.gaze
+        varying = np.empty((len(x), len(self._per_trial), packed.rows.shape[1]))
         for index, name in enumerate(self._per_trial):
-            varying[:, index] = values[name]
-        shared = np.hstack([x[:, :MOST_COORDINATES], *(values[name] for name in self._per_block)])
-        units = np.column_stack(
-            [self._units[groups], np.full(len(x), self.study.options.seed), blocks]
-        )
-        return Lanes(shared, varying, units, self.study.responses[blocks])
+            varying[:, index] = self._value(name, groups, x, blocks)
+        per_block = (self._value(name, groups, x, blocks) for name in self._per_block)
+        shared = np.hstack([x[:, : self.layout.coordinate_count], *per_block])
+        # A block's random numbers rest on its group's own number, however the work is shared out.
+        stream = self.study.numbers[groups] * 65_537 + blocks - packed.first[groups]
+        seeds = np.full(len(x), self.study.options.seed), stream % 2**32
+        responses = packed.responses[blocks]
+        if gaze is not None:
+            looks = gaze[packed.filled[blocks]].reshape(len(x), packed.rows.shape[1], -1)
+            responses = np.concatenate([responses, looks.swapaxes(1, 2)], axis=1)
+        return Lanes(shared, varying, np.column_stack([self._units[groups], *seeds]), responses)
 
     def _pull_back(
         self, groups: np.ndarray, blocks: np.ndarray, shared: np.ndarray, varying: np.ndarray
     ) -> np.ndarray:
         """Carry gradients from a block's parameter values back to the variables."""
+        layout, count = self.layout, self.layout.coordinate_count
         by_value = {name: varying[:, i] for i, name in enumerate(self._per_trial)}
-        by_value |= {
-            name: shared[:, MOST_COORDINATES + i, None] for i, name in enumerate(self._per_block)
-        }
-        parts = [shared[:, :MOST_COORDINATES]]
-        for name, term in self.study.terms.items():
-            if term.fixed is None:
-                design = self._design(name, blocks)
-                by_coefficient = (
-                    by_value[name].sum(1, keepdims=True)
-                    if design is None
-                    else np.einsum("bwk,bw->bk", design, by_value[name])
-                )
-                parts.append(
-                    np.einsum("bij,bi->bj", self.study.bases[name][groups], by_coefficient)
-                )
-        return np.hstack(parts)
+        by_value |= {name: shared[:, count + i, None] for i, name in enumerate(self._per_block)}
+        gradient = np.empty((len(blocks), layout.size))
+        gradient[:, :count] = shared[:, :count]
+        for name, part in layout.parts.items():
+            if not (term := self.study.terms[name]).size:
+                continue
+            if term.matrix is None:
+                by_coefficient = by_value[name].sum(1, keepdims=True)
+            else:
+                design = term.matrix[self._rows(name, blocks)]
+                by_coefficient = np.einsum("bwk,bw->bk", design, by_value[name])
+            if name == "drift" and "unit" in by_value and layout.unit_term is not None:
+                by_coefficient[:, layout.unit_term] += by_value["unit"][:, 0]
+            gradient[:, part.variables] = np.einsum(
+                "bij,bi->bj", part.basis[groups], by_coefficient
+            )
+        return gradient
 
     def _reduce(
         self, kind: Kind, groups: np.ndarray, x: np.ndarray, summarise: Callable[..., np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
         """Run every block of every point. Return their summaries, and each point's first block."""
-        kernel, (owner, blocks) = self.wait_for(kind), self.study.blocks.of_groups(groups)
+        kernel, (owner, blocks) = self.wait_for(kind), self.layout.blocks.of_groups(groups)
 
         def task(part: slice) -> np.ndarray:
             own_groups = groups[owner[part]]
@@ -195,10 +232,12 @@ class Likelihood:
         summaries, firsts = self._reduce(kind, groups, x, summarise)
         with np.errstate(invalid="ignore", over="ignore"):
             gradient, sums = np.split(np.add.reduceat(summaries, firsts), [x.shape[1]], axis=1)
+            penalty, pull = self.penalty(groups, x)
+            value, gradient = sums[:, 0] - penalty, gradient - pull
         if not kind.by_paths:
-            return Totals(sums[:, 0], gradient, *np.zeros((3, len(x))))
+            return Totals(value, gradient, *np.zeros((3, len(x))))
         return Totals(
-            sums[:, 0], gradient, sums[:, 1], *np.maximum.reduceat(summaries[:, -2:], firsts).T
+            value, gradient, sums[:, 1], *np.maximum.reduceat(summaries[:, -2:], firsts).T
         )
 
     def value_and_peak(
@@ -207,11 +246,10 @@ class Likelihood:
         """Return log-likelihoods, and the highest log density of any one trial."""
 
         def summarise(_: np.ndarray, blocks: np.ndarray, densities: np.ndarray) -> np.ndarray:
-            rt, choice = self.study.responses[blocks].swapaxes(0, 1)
+            rt, choice = self.layout.blocks.responses[blocks].swapaxes(0, 1)
             real = np.where(np.isnan(rt) | (choice < 0), -np.inf, densities)
             return np.column_stack([densities.sum(1), real.max(1)])
 
         summaries, firsts = self._reduce(kind, groups, x, summarise)
-        return np.add.reduceat(summaries[:, 0], firsts), np.maximum.reduceat(
-            summaries[:, 1], firsts
-        )
+        value = np.add.reduceat(summaries[:, 0], firsts) - self.penalty(groups, x)[0]
+        return value, np.maximum.reduceat(summaries[:, 1], firsts)

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxattn._numerics.optimiser import Box
-
 
 class Status(enum.StrEnum):
     """How a fit ended. Only the first two come with numbers."""
@@ -17,6 +15,7 @@ class Status(enum.StrEnum):
     INACCURATE = "inaccurate"
     DEGENERATE = "degenerate"
     TOO_FEW_TRIALS = "too_few_trials"
+    PARTNER_FAILED = "partner_failed"
 
     @property
     def advice(self) -> str:
@@ -31,7 +30,13 @@ _ADVICE = {
     Status.INACCURATE: "The likelihood is too inaccurate. Fix a parameter, or change --boundary.",
     Status.DEGENERATE: "The likelihood spikes on a few trials. Fix --non-decision, or add trials.",
     Status.TOO_FEW_TRIALS: "There are too few trials for the parameters. Pool groups, or fix some.",
+    Status.PARTNER_FAILED: "A group with which it shares parameters failed. Leave that one out.",
 }
+
+
+def has_numbers(status: np.ndarray) -> np.ndarray:
+    """Mark the statuses that come with estimates."""
+    return (status == Status.CONVERGED) | (status == Status.NOT_IDENTIFIED)
 
 
 @dataclass
@@ -39,18 +44,40 @@ class Optima:
     """One boundary's fits, with a row for each group."""
 
     x: np.ndarray
+    status: np.ndarray
+    # Minus the Hessian of the penalised log-likelihood, with what other groups say of the shared.
+    information: np.ndarray
     log_likelihood: np.ndarray
     error: np.ndarray
     standard_error: np.ndarray  # of a simulated log-likelihood
     shift: np.ndarray  # of simulated estimates under finer paths, in standard errors
-    status: np.ndarray
-    box: Box
-    information: np.ndarray  # minus the Hessian of the log-likelihood
+    smoothness: np.ndarray
+    resolution: np.ndarray
+    absorbed: np.ndarray  # the degrees of freedom that the penalty takes away
+
+    @classmethod
+    def blank(cls, groups: int, variables: int) -> "Optima":
+        optima = cls(
+            np.zeros((groups, variables)),
+            np.full(groups, Status.TOO_FEW_TRIALS, object),
+            np.zeros((groups, variables, variables)),
+            *np.full((7, groups), np.nan),
+        )
+        optima.absorbed[:] = 0
+        return optima
 
     @property
     def has_numbers(self) -> np.ndarray:
-        return (self.status == Status.CONVERGED) | (self.status == Status.NOT_IDENTIFIED)
+        return has_numbers(self.status)
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """One boundary's fits as they are kept, with an element for each group."""
+
+    status: np.ndarray
+    values: dict[str, np.ndarray]  # all that a model needs, in the reported units
 
     @property
-    def parameter_counts(self) -> np.ndarray:
-        return (self.box.lower < self.box.upper).sum(1)
+    def has_numbers(self) -> np.ndarray:
+        return has_numbers(self.status)

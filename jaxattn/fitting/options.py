@@ -1,139 +1,267 @@
 """What the user asked for, checked before any file is read."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from numbers import Real
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any
 
 from jaxattn.ddm.model import SPREADS
-from jaxattn.fitting.families import FAMILIES, Family
+from jaxattn.fitting import settings as given
+from jaxattn.fitting.families import BOUNDARY_PARAMETERS, NAMED
+from jaxattn.fitting.family import Family
+from jaxattn.fitting.modules import Own, OwnFamily
+from jaxattn.fitting.settings import FREE, OBSERVED, Setting, as_names, flag
 from jaxattn.tables.table import InputError, listing
 from jaxattn.tables.trials import CODINGS, UNITS
 
-FREE = "free"
-MOST_STARTS = 100
-OPTIONAL = ("leak", *SPREADS)
 METHODS = ("exact", "paths")
-# A number is a fixed value; text is FREE or a formula.
-Setting = float | str
-
-_ALLOWED = {
-    "drift": (lambda value: True, "finite"),
-    "non_decision": (lambda value: value >= 0, "0 or more, in seconds"),
-    "start": (lambda value: True, "finite"),
-    "noise": (lambda value: value > 0, "positive"),
-    "drift_sd": (lambda value: value >= 0, "0 or more"),
-    "start_range": (lambda value: value >= 0, "0 or more"),
-    "non_decision_range": (lambda value: value >= 0, "0 or more, in seconds"),
-    "leak": (lambda value: True, "finite"),
-    "lapse": (lambda value: 0 <= value < 1, "a share, from 0 to below 1"),
-}
-
-
-def flag(name: str) -> str:
-    """Return a keyword's spelling on the command line."""
-    return "--" + name.replace("_", "-")
-
-
-def _setting(name: str, given: object) -> Setting:
-    if isinstance(given, bool) or not isinstance(given, str | Real) or not str(given).strip():
-        raise InputError(f"{flag(name)} takes a number, {FREE!r} or a formula, but is {given!r}.")
-    try:
-        value = float(given)
-    except ValueError:
-        text = str(given).strip()
-        if text.replace(",", "", 1).lstrip("-").isdigit():
-            raise InputError(
-                f"{flag(name)} {text}: write numbers in options with a decimal point."
-            ) from None
-        return FREE if text.casefold() == FREE else text
-    allows, wording = _ALLOWED[name]
-    if not (math.isfinite(value) and allows(value)):
-        raise InputError(f"{flag(name)} must be {wording}, but is {value:g}.")
-    return value
-
-
-def as_names(given: str | Sequence[str] | None) -> tuple[str, ...]:
-    """Return one name or several as a tuple with no repeats."""
-    names = [given] if isinstance(given, str) else given or []
-    return tuple(dict.fromkeys(str(name).strip() for name in names))
+INTERVALS = ("wald", "profile", "bootstrap")
+OPTIONAL = ("leak", "gaze", *SPREADS)
+_ALWAYS = ("drift", "non_decision", "start", "noise", "lapse")
+_GAZE_OPTIONS = ("trial", "look", "duration", "look_upper", "look_lower")
 
 
 @dataclass(frozen=True)
 class Options:
-    """The models to fit."""
+    """The models to fit, and what to work out about them."""
 
     families: tuple[Family, ...]
     settings: dict[str, Setting]
-    lapse_max: float | None
-    starts: int
-    by_paths: bool
-    seed: int
+    rt: str  # the columns of the responses
+    choice: str
+    stimulus: str | None  # the column that signs the drift
+    direct: frozenset[str] = frozenset()  # the families whose parameters have settings
+    drift: Own | None = None
+    values: tuple[str, ...] = ()  # the attentional DDM's columns: the upper option's, the lower's
+    bounds: Mapping[str, tuple[float | None, float | None]] = field(default_factory=dict)
+    shared: tuple[str, ...] = ()
+    lapse_max: float | None = None
+    starts: int = 4
+    by_paths: bool = False
+    seed: int = 0
+    smoothness: float | None = None
+    weight_decay: float = 0.0
+    intervals: str | None = None
+    level: float = 0.95
+    resamples: int = 0
+    folds: int | None = None
 
     @property
     def formulas(self) -> dict[str, str]:
         """The parameters that have a formula."""
-        return {name: s for name, s in self.settings.items() if isinstance(s, str) and s != FREE}
+        return {
+            name: setting
+            for name, setting in self.settings.items()
+            if isinstance(setting, str) and setting != FREE and not self.is_observed(name)
+        }
+
+    def is_observed(self, name: str) -> bool:
+        has_gaze = bool({"gaze", "discount"} & set(self.settings))
+        return has_gaze and (name, self.settings[name]) == ("non_decision", OBSERVED)
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        """The columns of numbers that the user's modules and the attentional DDM read."""
+        own = [name for module in self.modules for name in module.covariates]
+        return tuple(dict.fromkeys([*own, *self.values]))
+
+    @property
+    def modules(self) -> list[Own]:
+        """The user's own boundaries and drift."""
+        boundaries = [family.own for family in self.families if isinstance(family, OwnFamily)]
+        return boundaries + ([self.drift] if self.drift else [])
+
+    def terms_of(self, family: Family) -> list[str]:
+        """Name the settings that apply under a boundary."""
+        own = family.names if family.name in self.direct else ()
+        return [*own, *(name for name in self.settings if name not in BOUNDARY_PARAMETERS)]
 
 
-def check_responses(
-    rt_unit: str | None, deadline: float | None, stimulus: str | None, coding: str
-) -> None:
-    """Check the options that say how to read the responses."""
-    if deadline is not None and not (isinstance(deadline, Real) and 0 < deadline < math.inf):
-        raise InputError(f"--deadline must be a positive number of seconds, but is {deadline!r}.")
-    if coding not in CODINGS:
-        raise InputError(f"--coding must be {' or '.join(CODINGS)}, but is {coding!r}.")
-    if coding == "accuracy" and stimulus is None:
+def _one_of(asked: Mapping[str, Any], name: str, allowed: Any, *, optional: bool = False) -> Any:
+    if asked[name] not in (*allowed, *([None] if optional else [])):
+        raise InputError(f"{flag(name)} must be {' or '.join(allowed)}, but is {asked[name]!r}.")
+    return asked[name]
+
+
+def _whole(asked: Mapping[str, Any], name: str, least: int, most: int) -> int:
+    value = asked[name]
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        raise InputError(
+            f"{flag(name)} must be a whole number from {least} to {most}, but is {value!r}."
+        )
+    return int(value)
+
+
+def _positive(asked: Mapping[str, Any], name: str, kind: str, below: float = math.inf) -> Any:
+    value = asked[name]
+    if value is not None and not (isinstance(value, Real) and 0 < float(value) < below):
+        raise InputError(f"{flag(name)} must be {kind}, but is {value!r}.")
+    return None if value is None else float(value)
+
+
+def _check_responses(asked: Mapping[str, Any]) -> None:
+    _positive(asked, "deadline", "a positive number of seconds")
+    _one_of(asked, "rt_unit", UNITS, optional=True)
+    if _one_of(asked, "coding", CODINGS) == "accuracy" and asked["stimulus"] is None:
         raise InputError("--coding accuracy needs --stimulus, the column of right answers.")
-    if rt_unit is not None and rt_unit not in UNITS:
-        raise InputError(f"--rt-unit must be {' or '.join(UNITS)}, but is {rt_unit!r}.")
+    if asked["rt"] == asked["choice"]:
+        raise InputError(f"--rt and --choice both name the column {asked['rt']!r}.")
 
 
-def check(
-    boundary: str | Sequence[str],
-    given: Mapping[str, object],
-    lapse_max: float | None,
-    starts: int,
-    method: str,
-    seed: int,
-) -> Options:
-    """Check the model's options, alone and against each other."""
-    names = as_names([name.casefold() for name in as_names(boundary)])
-    for name in names or ("",):
-        if name not in FAMILIES:
-            raise InputError(f"--boundary {name!r} is not one of {listing(FAMILIES)}.")
-    settings = {name: _setting(name, value) for name, value in given.items()}
-    if method not in METHODS:
-        raise InputError(f"--method must be {' or '.join(METHODS)}, but is {method!r}.")
+def _families(boundary: Any) -> tuple[Family, ...]:
+    if isinstance(boundary, Mapping):
+        entries = [(str(name), each) for name, each in boundary.items()]
+    else:
+        several = [boundary] if isinstance(boundary, str) or callable(boundary) else boundary
+        entries = [(getattr(each, "__name__", type(each).__name__), each) for each in several]
+    found: dict[str, Family] = {}
+    for name, each in entries or [("", "")]:
+        if callable(each):
+            if name in NAMED or name in found:
+                raise InputError(
+                    f"Two boundaries would be called {name!r}. "
+                    "Name yours, as in boundary={'mine': ...}."
+                )
+            found[name] = OwnFamily.of(name, Own.of("boundary", each))
+        elif (name := str(each).strip().casefold()) in NAMED:
+            found[name] = NAMED[name]
+        else:
+            raise InputError(f"--boundary {name!r} is not one of {listing(NAMED, 9)}.")
+    return tuple(found.values())
+
+
+def _gaze_defaults(asked: Mapping[str, Any], values: tuple[str, ...]) -> dict[str, Setting]:
+    """Check the options that go with fixations, and return the defaults that they bring."""
+    if asked["fixations"] is None:
+        for name in (*_GAZE_OPTIONS, "values", "gaze", "discount"):
+            if asked[name] is not None:
+                raise InputError(f"{flag(name)} needs --fixations, a table of them.")
+        return {"non_decision": FREE}
+    if absent := [flag(name) for name in _GAZE_OPTIONS[:3] if not asked[name]]:
+        raise InputError(f"--fixations needs {listing(absent)}, to name its columns.")
+    if len(values) not in (0, 2):
+        raise InputError("--values takes two columns: the upper option's value, and the lower's.")
+    if not values and asked["discount"] is not None:
+        raise InputError("--discount needs --values, the two options' values.")
+    if asked["coding"] == "accuracy" or (values and asked["stimulus"]):
+        raise InputError("With --fixations the boundaries are the options. Leave --stimulus out.")
+    return {"non_decision": OBSERVED, "discount" if values else "gaze": FREE}
+
+
+def _settings(asked: Mapping[str, Any], values: tuple[str, ...]) -> dict[str, Setting]:
+    defaults = _gaze_defaults(asked, values)
+    names = [n for n in (*_ALWAYS, "discount", *OPTIONAL) if n != "drift" or not callable(asked[n])]
+    chosen = {name: defaults.get(name) if asked[name] is None else asked[name] for name in names}
+    found = {
+        name: given.setting(name, value)
+        for name, value in chosen.items()
+        if value is not None or name in _ALWAYS
+    }
     # A feature that is not used is left out of the model, so that it costs nothing.
-    settings = {name: s for name, s in settings.items() if name not in OPTIONAL or s != 0}
-    if "leak" in settings and method != "paths":
-        raise InputError("A model with --leak has no solved density. Add --method paths.")
-    if method == "paths" and (spreads := [flag(name) for name in SPREADS if name in settings]):
+    return {n: s for n, s in found.items() if n not in OPTIONAL or s != 0 or n in defaults}
+
+
+def _boundary_settings(
+    asked: Mapping[str, Any], families: tuple[Family, ...], constrained: set[str]
+) -> tuple[dict[str, Setting], frozenset[str]]:
+    named = {
+        name: given.setting(name, asked[name])
+        for name in BOUNDARY_PARAMETERS
+        if asked[name] is not None
+    }
+    for name in named:
+        if not any(name in family.names for family in families):
+            raise InputError(
+                f"{flag(name)} is not a parameter of {listing(f.name for f in families)}. "
+                "Choose the --boundary that has it."
+            )
+    touched = {name for name, setting in named.items() if setting != FREE} | constrained
+    direct = [family for family in families if touched & {p.name for p in family.parameters}]
+    settings = {name: named.get(name, FREE) for family in direct for name in family.names}
+    return settings, frozenset(family.name for family in direct)
+
+
+def _check_together(options: Options, asked: Mapping[str, Any]) -> None:
+    settings, fitted = (
+        options.settings,
+        {n for n, s in options.settings.items() if isinstance(s, str)},
+    )
+    varies = asked["fixations"] is not None or "leak" in settings
+    varies |= options.drift is not None and not options.drift.is_steady
+    spreads = [flag(name) for name in SPREADS if name in settings]
+    if spreads and options.by_paths:
         raise InputError(f"--method paths cannot fit {listing(spreads)}.")
+    if spreads and varies:
+        raise InputError(f"A drift that changes within a trial cannot have {listing(spreads)}.")
+    if options.drift and ("leak" in settings or asked["fixations"] is not None):
+        raise InputError("Your own drift takes neither --leak nor --fixations. Build them into it.")
+    if options.drift and options.stimulus:
+        raise InputError("Stimulus coding cannot sign your own drift. Give it a signed covariate.")
     delay, width = settings["non_decision"], settings.get("non_decision_range", 0)
     if not isinstance(delay, str) and (delay == 0 if isinstance(width, str) else width > 2 * delay):
         raise InputError("--non-decision-range can be at most twice --non-decision, its centre.")
-    if "optimal" in names and isinstance(settings["noise"], str):
+    if "noise" in fitted and any(family.sets_unit for family in options.families):
         raise InputError(
             "--boundary optimal fits its own noise, in the units of the --drift formula. "
             "Leave --noise out."
         )
-    if isinstance(settings["noise"], str) and (
-        isinstance(settings["drift"], str) or not settings["drift"]
+    has_scale = any(settings.get(name) and name not in fitted for name in ("drift", "height", "g"))
+    if "noise" in fitted and not (has_scale or options.bounds or options.drift):
+        raise InputError(
+            "--noise can be fitted only if --drift or the boundary's height is a number other than "
+            "0: scaling noise, drift and boundary together leaves every prediction the same."
+        )
+    if options.by_paths and (
+        options.shared or options.folds or asked["intervals"] in INTERVALS[1:]
     ):
         raise InputError(
-            "--noise can be fitted only if --drift is a number other than 0: scaling noise, drift "
-            "and boundary together leaves every prediction the same."
+            "--method paths has no --shared, --folds, or --intervals other than wald. Leave it out."
         )
-    if lapse_max is not None and not (isinstance(lapse_max, Real) and 0 < lapse_max < math.inf):
-        raise InputError(f"--lapse-max must be a positive number of seconds, but is {lapse_max!r}.")
-    if not isinstance(starts, int) or not 1 <= starts <= MOST_STARTS:
+    if options.intervals == "profile" and options.shared:
         raise InputError(
-            f"--starts must be a whole number from 1 to {MOST_STARTS}, but is {starts!r}."
+            "--intervals profile takes each group apart. With --shared, use bootstrap."
         )
-    if not isinstance(seed, int) or not 0 <= seed < 2**32:
-        raise InputError(f"--seed must be a whole number from 0 to {2**32 - 1}, but is {seed!r}.")
-    families = tuple(FAMILIES[name] for name in names)
-    return Options(families, settings, lapse_max, starts, method == "paths", seed)
+    if options.shared and asked["scheduler"] is not None:
+        raise InputError("--shared ties the groups together, so --scheduler cannot spread them.")
+
+
+def check(asked: Mapping[str, Any]) -> Options:
+    """Check the keywords of `jaxattn.fit`, alone and against each other."""
+    _check_responses(asked)
+    families, bounds = _families(asked["boundary"]), given.bounds(asked["bound"])
+    shared = tuple(map(given.as_label, as_names(asked["shared"])))
+    values = asked["values"]
+    values = as_names(values.split(",") if isinstance(values, str) else values)
+    constrained = {label.partition("[")[0] for label in (*bounds, *shared)}
+    of_boundaries, direct = _boundary_settings(asked, families, constrained)
+    if asked["smoothness"] is not None and NAMED["spline"] not in families:
+        raise InputError("--smoothness needs --boundary spline.")
+    options = Options(
+        families=families,
+        settings=of_boundaries | _settings(asked, values),
+        rt=asked["rt"],
+        choice=asked["choice"],
+        stimulus=asked["stimulus"] if asked["coding"] == "stimulus" else None,
+        direct=direct,
+        drift=Own.of("drift", asked["drift"]) if callable(asked["drift"]) else None,
+        values=values,
+        bounds=bounds,
+        shared=shared,
+        lapse_max=_positive(asked, "lapse_max", "a positive number of seconds"),
+        starts=_whole(asked, "starts", 1, 100),
+        by_paths=_one_of(asked, "method", METHODS) == "paths",
+        seed=_whole(asked, "seed", 0, 2**32 - 1),
+        smoothness=_positive(asked, "smoothness", "positive"),
+        weight_decay=_positive(asked, "weight_decay", "positive") if asked["weight_decay"] else 0.0,
+        intervals=_one_of(asked, "intervals", INTERVALS, optional=True),
+        level=_positive(asked, "level", "between 0 and 1, such as 0.95", below=1),
+        resamples=_whole(asked, "resamples", 50, 100_000),
+        folds=None if asked["folds"] is None else _whole(asked, "folds", 2, 1000),
+    )
+    _check_together(options, asked)
+    return options

@@ -8,13 +8,11 @@ simulated.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from jaxattn import ddm
-from jaxattn.fitting import estimates, kernels
+from jaxattn.fitting import kernels, models
 from jaxattn.fitting.likelihood import Likelihood
-from jaxattn.fitting.optima import Optima
+from jaxattn.fitting.optima import Estimates, Optima
 from jaxattn.fitting.options import OPTIONAL
 
 _MOST_TRIALS, _MOST_BLOCKS = 12_000, 150
@@ -51,47 +49,49 @@ def _zero_drift_densities(likelihood: Likelihood, lanes: kernels.Lanes) -> np.nd
 
 
 def _simulate(
-    likelihood: Likelihood, optima: Optima, rows: np.ndarray, times: np.ndarray
+    likelihood: Likelihood,
+    optima: Optima,
+    estimates: Estimates,
+    rows: np.ndarray,
+    times: np.ndarray,
 ) -> Predictions:
     study, repeats = likelihood.study, _SIMULATED_TRIALS // rows.size
-    model = estimates.trial_model(study, likelihood.family, optima.x, rows)
+    parts = (study.design.on(rows), study.options, likelihood.family, estimates.values)
     horizon = study.trials.deadline or 10 * study.trials.rt.max()
-    paths = ddm.simulate_paths(jax.random.key(0), model, (repeats, rows.size), horizon=horizon)
-    rt = np.where(paths.rt < horizon, paths.rt, np.inf)
-    choice, counts = (
-        np.where(np.isinf(rt), -1, paths.choice),
-        np.zeros((rows.size, 2, times.size + 1)),
-    )
+    rt, choice = models.simulate(models.model(*parts), 0, (repeats, rows.size), horizon)
+    counts = np.zeros((rows.size, 2, times.size + 1))
     np.add.at(counts, (np.arange(rows.size), choice, np.searchsorted(times, rt)), 1)
-    cdf, drift = (
-        np.cumsum(counts[..., :-1], axis=-1) / repeats,
-        study.on_trials("drift", optima.x, rows),
-    )
-    return Predictions(rows, drift, times, cdf, (choice == 1).mean(0))
+    cdf = np.cumsum(counts[..., :-1], axis=-1) / repeats
+    return Predictions(rows, models.typical_drift(*parts), times, cdf, (choice == 1).mean(0))
 
 
 def _predict(
-    likelihood: Likelihood, optima: Optima, rows: np.ndarray, times: np.ndarray
+    likelihood: Likelihood,
+    optima: Optima,
+    estimates: Estimates,
+    rows: np.ndarray,
+    times: np.ndarray,
 ) -> Predictions:
     """Predict the distribution of each of these trials."""
     study, family = likelihood.study, likelihood.family
-    cdf, upper_share, drifts = (
-        np.empty((rows.size, 2, times.size)),
-        np.empty(rows.size),
-        np.empty(rows.size),
-    )
-    blocks, slots = np.nonzero(np.isin(study.blocks.rows, rows))
+    cdf, upper_share = np.empty((rows.size, 2, times.size)), np.empty(rows.size)
+    values = models.on_trials(study.design.on(rows), study.options, family, estimates.values)
+    packed = likelihood.layout.blocks.rows
+    blocks, slots = np.nonzero(np.isin(packed, rows))
     for block in np.unique(blocks):
-        own = slots[blocks == block]
-        group = study.trials.group_of_trial[study.blocks.rows[block, :1]]
+        out = np.searchsorted(rows, packed[block, slots[blocks == block]])
+        group = study.trials.group_of_trial[packed[block, :1]]
         lanes = likelihood.lanes(group, optima.x[group], np.array([block]))
-        drift, delay, lapse = lanes.varying[0][:, own, None, None]
-        (start, noise), lapse_max = lanes.shared[0, -2:], study.lapse_max[group]
-
-        t = study.units.time[group] * _GRID
-        travelled = (
-            np.outer([-1, 1], family.heights(optima.x[group], study.units_of(group), t)[0]) - start
+        drift, delay, lapse = (
+            values[n][out, None, None] for n in ("drift", "non_decision", "lapse")
         )
+        common = {name: value[out[0]] for name, value in values.items()}
+        noise, lapse_max, t = (
+            family.noise(common),
+            common["lapse_max"],
+            study.units.time[group] * _GRID,
+        )
+        travelled = np.outer([-1, 1], family.heights(common, t)) - common["start"]
         tilt = drift * (travelled - drift * t / 2) / noise**2
         mass = np.nan_to_num(np.exp(_zero_drift_densities(likelihood, lanes) + tilt)) * t
         decided = (np.cumsum(mass, axis=-1) - mass / 2) * np.log(_GRID[1] / _GRID[0])
@@ -99,31 +99,31 @@ def _predict(
         place = np.interp(np.log(np.maximum(times - delay, t[0])), np.log(t), np.arange(t.size))
         left = np.minimum(place.astype(int), t.size - 2)
         low, high = (np.take_along_axis(decided, index, axis=-1) for index in (left, left + 1))
-        out = np.searchsorted(rows, study.blocks.rows[block, own])
         cdf[out] = (1 - lapse) * (low + (high - low) * (place - left))
         cdf[out] += lapse / 2 * np.minimum(times / lapse_max, 1)
         upper_share[out] = ((1 - lapse) * decided[:, 1:, -1:] + lapse / 2).ravel()
-        drifts[out] = drift.ravel()
-    return Predictions(rows, drifts, times, cdf, upper_share)
+    return Predictions(rows, values["drift"], times, cdf, upper_share)
 
 
 def for_shared_groups(
-    likelihoods: Sequence[Likelihood], optima: dict[str, Optima]
+    likelihoods: Sequence[Likelihood], optima: Sequence[Optima], estimates: dict[str, Estimates]
 ) -> dict[str, Predictions]:
     """Predict, under each boundary that has fits, the trials of the groups that they all fit."""
     study, random = likelihoods[0].study, np.random.default_rng(0)
-    fitted = {
-        each.family.name: each for each in likelihoods if optima[each.family.name].has_numbers.any()
-    }
-    shared = np.logical_and.reduce([optima[name].has_numbers for name in fitted])
-    if not fitted or not shared.any():
+    fitted = [pair for pair in zip(likelihoods, optima, strict=True) if pair[1].has_numbers.any()]
+    groups = np.flatnonzero(np.logical_and.reduce([found.has_numbers for _, found in fitted]))
+    if not fitted or not groups.size:
         return {}
-    blocks = random.permutation(study.blocks.of_groups(np.flatnonzero(shared))[1])[:_MOST_BLOCKS]
-    rows = study.blocks.rows[blocks]
+    extras = study.trials.deadline or study.options.drift or set(OPTIONAL) & set(study.terms)
+    if extras or study.solves_each:
+        predict, rows = _simulate, np.flatnonzero(np.isin(study.trials.group_of_trial, groups))
+    else:
+        finest = max((own.layout.blocks for own, _ in fitted), key=lambda blocks: len(blocks.rows))
+        blocks = random.permutation(finest.of_groups(groups)[1])[:_MOST_BLOCKS]
+        predict, rows = _predict, finest.rows[blocks]
     rows = np.sort(random.permutation(rows[rows >= 0])[:_MOST_TRIALS])
     times = np.linspace(0, 1.1 * np.quantile(study.trials.rt, 0.98), _BINS + 1)
-    plain = not (
-        study.options.by_paths or study.trials.deadline or set(OPTIONAL) & set(study.terms)
-    )
-    predict = _predict if plain else _simulate
-    return {name: predict(each, optima[name], rows, times) for name, each in fitted.items()}
+    return {
+        own.family.name: predict(own, found, estimates[own.family.name], rows, times)
+        for own, found in fitted
+    }

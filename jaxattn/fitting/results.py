@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 import pandas as pd
 
 from jaxattn import ddm
-from jaxattn.fitting import estimates
-from jaxattn.fitting.families import Family
-from jaxattn.fitting.optima import Optima, Status
-from jaxattn.fitting.options import FREE
+from jaxattn._numerics.checks import whole_number
+from jaxattn.fitting import bands, forecasts, models
+from jaxattn.fitting.family import Family
+from jaxattn.fitting.optima import Estimates, Status
 from jaxattn.fitting.predictions import Predictions
 from jaxattn.fitting.study import Study
-from jaxattn.tables.table import counted, listing
+from jaxattn.tables.reading import Data
+from jaxattn.tables.table import listing
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,65 +23,21 @@ class Fits:
 
     Attributes:
         table: A row for each group and boundary, as in fits.csv.
+        intervals: A row for each fitted estimate, as in intervals.csv; None unless asked for.
     """
 
     table: pd.DataFrame
+    intervals: pd.DataFrame | None
     study: Study
-    optima: dict[str, Optima]
+    optima: dict[str, Estimates]
     predictions: dict[str, Predictions]
+    curves: pd.DataFrame
+    lines: tuple[str, ...]
+    trusts_formulas: bool = True
 
     def description(self) -> list[str]:
         """Say what was fitted to what, with every default in force and every row left out."""
-        study, trials = self.study, self.study.trials
-        groups = f" in {counted(len(trials.groups), 'group')} by {listing(trials.groups)}"
-        groups = groups if trials.groups.columns.size else ""
-        settings = [
-            f"{name.replace('_', '-')} "
-            + (
-                f"= {value:g}"
-                if not isinstance(value, str)
-                else FREE
-                if value == FREE
-                else f"~ {value}"
-            )
-            for name, value in study.options.settings.items()
-        ]
-        latest = study.options.lapse_max
-        lapses = f"{latest:g} s" if latest else "the group's slowest response"
-        return [
-            f"Data: {counted(trials.rt.size, 'trial')}{groups}; "
-            f"median response time {np.median(trials.rt):.3g} s.",
-            *trials.table.notes,
-            *trials.notes,
-            f"Choices: {trials.upper} is the upper boundary, {trials.lower} the lower (--upper).",
-            f"Model: {'; '.join(settings)}.",
-            *(
-                [f"Lapses are guesses at a time uniform from 0 to {lapses}."]
-                if study.has_lapses
-                else []
-            ),
-            *self._optimal_lines(),
-            *(
-                [f"The likelihood is simulated, with seed {study.options.seed}."]
-                if study.options.by_paths
-                else []
-            ),
-        ]
-
-    def _optimal_lines(self) -> list[str]:
-        if "optimal" not in self.optima:
-            return []
-        unit, monotone = estimates.unit_of_value(self.study), self.table["monotone"].dropna()
-        units = (
-            "the drift's units"
-            if unit is None
-            else f"units that make {self.study.terms['drift'].labels[unit]} 1 in size"
-        )
-        return [
-            f"Optimal boundary: cost, prior_sd and noise are in {units}, and noise is that of each "
-            f"option's signal. It is monotone in {monotone.sum()} "
-            f"of {counted(len(monotone), 'fit')}."
-        ]
+        return list(self.lines)
 
     def comparison(self) -> pd.DataFrame:
         """Compare the boundaries over the groups in which all of them converged.
@@ -87,13 +45,13 @@ class Fits:
         The `best_by` columns count the groups in which a boundary beats the others.
         """
         names = list(self.optima)
-        wide = {
-            column: self.table[column].to_numpy().reshape(-1, len(names))
-            for column in ("log_likelihood", "aic", "bic", "status")
-        }
+        summed = [
+            n for n in ("log_likelihood", "aic", "bic", "cv_log_likelihood") if n in self.table
+        ]
+        wide = {column: self.table[column].to_numpy().reshape(-1, len(names)) for column in summed}
         shared = np.isfinite(wide["aic"]).all(1)
         comparison = pd.DataFrame({"groups": shared.sum()}, index=pd.Index(names, name="boundary"))
-        for column in ("log_likelihood", "aic", "bic"):
+        for column in summed:
             comparison[column] = wide[column][shared].sum(0) if shared.any() else np.nan
         for column in ("aic", "bic"):
             scores = wide[column][shared]
@@ -102,12 +60,23 @@ class Fits:
             comparison[f"best_by_{column}"] = leads[leads.sum(1) == 1].sum(0)
         return comparison
 
-    def _locate(self, boundary: str | None, group: object) -> tuple[Family, int]:
+    def boundaries(self, level: float = 0.95) -> pd.DataFrame:
+        """Return each fitted boundary on a grid of decision times, with a pointwise band.
+
+        `group` is the group's place in `table`'s order, from 0. A boundary that has a formula
+        has a curve for each `condition`, or for six across their range.
+        """
+        return bands.with_band(self.curves, level)
+
+    def _family(self, boundary: str | None) -> Family:
         families = {family.name: family for family in self.study.options.families}
         if boundary is None and len(families) == 1:
             (boundary,) = families
         if boundary not in families:
             raise ValueError(f"boundary must be one of {listing(families)}, but is {boundary!r}")
+        return families[boundary]
+
+    def _number(self, group: object) -> int:
         groups = self.study.trials.groups
         keys = list(groups.itertuples(index=False, name=None)) or [()]
         key = (
@@ -120,24 +89,66 @@ class Fits:
         if key not in keys:
             known = listing(repr(key[0] if len(key) == 1 else key) for key in keys)
             raise ValueError(f"group must be one of {known}, but is {group!r}")
-        return families[boundary], keys.index(key)
+        return keys.index(key)
 
     def trials(self, group: object = None) -> tuple[np.ndarray, np.ndarray]:
         """Return a group's response times in seconds, and its choices as 0 and 1.
 
         A time-out has the deadline as its time, and -1 as its choice.
         """
-        rows = self.study.members[self._locate(next(iter(self.optima)), group)[1]]
+        rows = self.study.members[self._number(group)]
         return self.study.trials.rt[rows], self.study.trials.choice[rows]
 
     def model(self, boundary: str | None = None, group: object = None) -> ddm.DDM:
         """Return a fitted model. A parameter with a formula has a value for each of `trials`."""
-        family, number = self._locate(boundary, group)
+        family, number = self._family(boundary), self._number(group)
         study, optima = self.study, self.optima[family.name]
         if not optima.has_numbers[number]:
             status = Status(optima.status[number])
             raise ValueError(f"this fit has no estimates: it is {status}. {status.advice}")
-        return estimates.group_model(study, family, optima.x, number)
+        design = study.design.on(study.members[number])
+        return models.model(design, study.options, family, optima.values, scalars=True)
+
+    def _occasions(self, trials: Data | None) -> forecasts.Occasions:
+        if trials is None:
+            return forecasts.fitted(self.study)
+        if self.study.options.formulas and not self.trusts_formulas:
+            raise ValueError(
+                f"new trials need the saved formulas, {self.study.options.formulas}, which are "
+                "Python code. If you trust them, use jaxattn.load(folder, trust_formulas=True)"
+            )
+        return forecasts.new(self.study, trials)
+
+    def predict(self, boundary: str | None = None, trials: Data | None = None) -> pd.DataFrame:
+        """Return each trial's probability of the upper choice, and its mean response time.
+
+        Both are as if there were no deadline; with one, the probability of a time-out is added.
+        `trials` is a table of new trials of the fitted groups, and defaults to the fitted ones.
+        """
+        family = self._family(boundary)
+        with jax.enable_x64(True):
+            return forecasts.predict(
+                self.study, family, self.optima[family.name], self._occasions(trials)
+            )
+
+    def simulate(
+        self,
+        boundary: str | None = None,
+        trials: Data | None = None,
+        *,
+        seed: int = 0,
+        repeats: int = 1,
+    ) -> pd.DataFrame:
+        """Return the trials with simulated responses: times in seconds, and gaps for time-outs.
+
+        Groups that have no estimates are left out. `trials` is as in `predict`.
+        """
+        family, occasions = self._family(boundary), self._occasions(trials)
+        whole_number("repeats", repeats)
+        with jax.enable_x64(True):
+            return forecasts.simulate(
+                self.study, family, self.optima[family.name], occasions, seed, repeats
+            )
 
     def __repr__(self) -> str:
         statuses = self.table["status"].value_counts()

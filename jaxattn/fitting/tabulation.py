@@ -1,13 +1,17 @@
-"""The table of fits."""
+"""The tables of fits and of intervals."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
-from jaxattn.fitting import estimates, uncertainty
-from jaxattn.fitting.families import Family
+from jaxattn.fitting import uncertainty
+from jaxattn.fitting.analysis import Analysis
+from jaxattn.fitting.bands import normal_quantile
+from jaxattn.fitting.families import BOUNDARY_PARAMETERS, NAMED
+from jaxattn.fitting.layout import Layout
 from jaxattn.fitting.optima import Optima, Status
+from jaxattn.fitting.options import Options
 from jaxattn.fitting.study import Study
 from jaxattn.tables.table import listing
 
@@ -20,14 +24,18 @@ TRAILING = (
     "numerical_error",
     "message",
 )
-_BOUNDARY_COLUMNS = ("height", "rate", "g", "h", "scale", "shape", "cost", "prior_sd", "monotone")
+_BOUNDARY_COLUMNS = (*BOUNDARY_PARAMETERS, "monotone", *NAMED["spline"].names, "smoothness")
 _SIMULATION_COLUMNS = ("log_likelihood_se", "estimate_shift")
+_HELD_OUT = "cv_log_likelihood"
+_INTERVAL_COLUMNS = ("parameter", "estimate", "lower", "upper", "method")
 
 
-def reserved_columns(parameters: Sequence[str]) -> set[str]:
+def reserved_columns(options: Options) -> set[str]:
     """Return the names that a column of groups cannot have."""
-    fitted = {*_BOUNDARY_COLUMNS, *parameters}
-    return {*LEADING, *TRAILING, *_SIMULATION_COLUMNS, *fitted, *(f"se_{name}" for name in fitted)}
+    fitted = {*_BOUNDARY_COLUMNS, *options.settings}
+    others = {*LEADING, *TRAILING, *_SIMULATION_COLUMNS, _HELD_OUT}
+    others |= set(_INTERVAL_COLUMNS if options.intervals else ())
+    return others | fitted | {f"se_{name}" for name in fitted}
 
 
 def _capping_trial(study: Study, group: int) -> list[str]:
@@ -42,13 +50,20 @@ def _capping_trial(study: Study, group: int) -> list[str]:
     return [f"{place}: a response at {rt.min():g} s caps the non-decision time. Consider --lapse."]
 
 
-def _messages(study: Study, optima: Optima) -> Iterator[str]:
-    for group, status in enumerate(optima.status):
+def _held_out_problem(value: float) -> list[str]:
+    if value == -np.inf:
+        return ["A held-out trial is impossible under the fit to the others. Consider --lapse."]
+    return ["A fold had too few trials, or did not converge."] if np.isnan(value) else []
+
+
+def _messages(layout: Layout, analysis: Analysis) -> Iterator[str]:
+    study, optima = layout.study, analysis.optima
+    for group, (status, usable) in enumerate(zip(optima.status, optima.has_numbers, strict=True)):
         parts = [Status(status).advice]
         lost = [
-            term.labels[i]
-            for term in study.terms.values()
-            for i in np.flatnonzero(~term.estimable[group])
+            study.terms[name].labels[i]
+            for name, part in layout.parts.items()
+            for i in np.flatnonzero(~part.estimable[group])
         ]
         if lost:
             parts.append(
@@ -58,24 +73,54 @@ def _messages(study: Study, optima: Optima) -> Iterator[str]:
         if np.unique(choices[choices >= 0]).size == 1:
             parts.append("Every choice is the same, so the estimates rest on the times alone.")
         parts += _capping_trial(study, group)
+        if analysis.held_out is not None and usable:
+            parts += _held_out_problem(analysis.held_out[group])
         yield " ".join(parts).strip()
 
 
-def _rows(study: Study, family: Family, optima: Optima) -> pd.DataFrame:
+def _complexity(layout: Layout, optima: Optima) -> tuple[np.ndarray, np.ndarray]:
+    """Return each group's number of parameters, and its BIC penalty.
+
+    Each group bears an equal part of a shared parameter, so that sums over the groups are right.
+    """
+    free, sizes = layout.box.lower < layout.box.upper, layout.study.sizes
+    own, shared = ((free & mask).sum(1) for mask in (~layout.shared, layout.shared))
+    if not (shared.any() or optima.absorbed.any()):
+        return own, own * np.log(sizes)
+    sharing = optima.status != Status.TOO_FEW_TRIALS
+    shared = shared / max(sharing.sum(), 1)
+    if (layout.shared & (layout.decay > 0)).any():
+        shared = shared - optima.absorbed
+    else:
+        own = own - optima.absorbed
+    return own + shared, own * np.log(sizes) + shared * np.log(max(sizes[sharing].sum(), 1))
+
+
+def _rows(layout: Layout, analysis: Analysis) -> pd.DataFrame:
+    study, optima = layout.study, analysis.optima
+    count, penalty = _complexity(layout, optima)
+    with np.errstate(all="ignore"):
+        estimates = layout.estimates(np.arange(len(optima.x)), optima.x)
+        derived = layout.family.derived(estimates)
+    errors, weak = uncertainty.standard_errors(layout, optima)
     numbers = {
         "log_likelihood": optima.log_likelihood,
-        "aic": 2 * optima.parameter_counts - 2 * optima.log_likelihood,
-        "bic": optima.parameter_counts * np.log(study.sizes) - 2 * optima.log_likelihood,
-        **estimates.columns(study, family, optima.x),
+        "aic": 2 * count - 2 * optima.log_likelihood,
+        "bic": penalty - 2 * optima.log_likelihood,
+        **{label: estimates[label] for label in layout.shown},
+        **derived,
+        **{f"se_{label}": values for label, values in errors.items()},
     }
-    errors, weak = uncertainty.standard_errors(study, family, optima)
-    numbers |= {f"se_{name}": values for name, values in errors.items()}
+    if layout.roughness().any():
+        numbers["smoothness"] = optima.smoothness
+    if analysis.held_out is not None:
+        numbers[_HELD_OUT] = analysis.held_out
     if study.options.by_paths:
         numbers |= zip(_SIMULATION_COLUMNS, (optima.standard_error, optima.shift), strict=True)
     return pd.DataFrame(
         {
             **study.trials.groups,
-            "boundary": family.name,
+            "boundary": layout.family.name,
             "n_trials": study.sizes,
             "status": [str(status) for status in optima.status],
             **{
@@ -83,34 +128,72 @@ def _rows(study: Study, family: Family, optima: Optima) -> pd.DataFrame:
                 for name, values in numbers.items()
             },
             "lapse_max": study.lapse_max if study.has_lapses else np.nan,
-            "n_parameters": optima.parameter_counts,
-            "at_limit": uncertainty.at_limit(study, family, optima),
+            "n_parameters": count,
+            "at_limit": uncertainty.at_limit(layout, optima),
             "weakly_identified": weak,
             "numerical_error": optima.error,
-            "message": list(_messages(study, optima)),
+            "message": list(_messages(layout, analysis)),
         }
     )
 
 
-def tabulate(study: Study, optima: dict[str, Optima]) -> pd.DataFrame:
+def _estimate_order(layouts: Sequence[Layout]) -> list[str]:
+    """List the boundaries' estimates, then the others."""
+    labels = dict.fromkeys(label for layout in layouts for label in layout.shown)
+    shapes = [
+        label
+        for name in _BOUNDARY_COLUMNS
+        for label in (name, *labels)
+        if label.partition("[")[0] == name
+    ]
+    own = [label for label in labels if label.startswith("boundary")]
+    return list(dict.fromkeys([*shapes, *own, *labels]))
+
+
+def fits(layouts: Sequence[Layout], analyses: Sequence[Analysis]) -> pd.DataFrame:
     """Return a row for each group and boundary."""
-    families = study.options.families
-    table = pd.concat([_rows(study, family, optima[family.name]) for family in families])
+    table = pd.concat([_rows(*pair) for pair in zip(layouts, analyses, strict=True)])
     if "monotone" in table:
         table["monotone"] = table["monotone"].astype("boolean")
-    terms = [label for term in study.terms.values() for label in term.labels]
-    shapes, simulated = (
-        [name for name in names if name in table]
-        for names in (_BOUNDARY_COLUMNS, _SIMULATION_COLUMNS)
-    )
+    estimates = _estimate_order(layouts)
     columns = [
-        *study.trials.groups,
+        *layouts[0].study.trials.groups,
         *LEADING,
-        *shapes,
-        *terms,
-        *(f"se_{name}" for name in (*shapes, *terms) if f"se_{name}" in table),
+        *estimates,
+        *(f"se_{label}" for label in estimates),
+        _HELD_OUT,
         *TRAILING[:-1],
-        *simulated,
+        *_SIMULATION_COLUMNS,
         TRAILING[-1],
     ]
-    return table.sort_index(kind="stable").reset_index(drop=True)[columns]
+    table = table.sort_index(kind="stable").reset_index(drop=True)
+    return table[[name for name in columns if name in table]]
+
+
+def _interval_rows(layout: Layout, analysis: Analysis, table: pd.DataFrame) -> pd.DataFrame:
+    options, labels = layout.study.options, layout.fitted
+    own = table[table["boundary"] == layout.family.name]
+    estimate = own[labels].to_numpy(float)
+    if analysis.ends is None:
+        reach = normal_quantile(options.level) * own[[f"se_{n}" for n in labels]].to_numpy(float)
+        lower, upper, messages = estimate - reach, estimate + reach, np.full(estimate.shape, "")
+    else:
+        lower, upper = np.moveaxis(analysis.ends.values, -1, 0)
+        messages = analysis.ends.messages.max(-1)
+    keys = own.loc[own.index.repeat(len(labels)), [*layout.study.trials.groups, "boundary"]]
+    columns = (np.tile(labels, len(own)), estimate.ravel(), lower.ravel(), upper.ravel())
+    rows = keys.assign(
+        **dict(zip(_INTERVAL_COLUMNS, (*columns, options.intervals), strict=True)),
+        message=messages.ravel().astype(str),
+    )
+    return rows[rows["estimate"].notna()]
+
+
+def intervals(
+    layouts: Sequence[Layout], analyses: Sequence[Analysis], table: pd.DataFrame
+) -> pd.DataFrame | None:
+    """Return a row for each fitted estimate, if intervals were asked for."""
+    if layouts[0].study.options.intervals is None:
+        return None
+    rows = pd.concat([_interval_rows(*pair, table) for pair in zip(layouts, analyses, strict=True)])
+    return rows.sort_index(kind="stable").reset_index(drop=True)

@@ -1,41 +1,71 @@
-"""How a parameter's value on each trial follows from the optimiser's variables.
+"""A parameter's value on each trial, and the optimiser's variables for it.
 
 The variables are the parameter's values on a few extreme trials, the anchors, rather than
 the formula's coefficients. A limit such as "not negative" is then a box for the optimiser,
-and a covariate's units and offset do not matter.
+and a covariate's units and offset do not matter. Only where the user bounds or shares a single
+coefficient are the coefficients themselves the variables.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxattn.fitting.options import FREE, Setting, flag
+from jaxattn.fitting.settings import FREE, Setting, flag
 from jaxattn.tables import formulas
 from jaxattn.tables.table import Table
 
 
 @dataclass(frozen=True)
 class Term:
-    """A parameter other than the boundary. Arrays with a group axis have it first."""
+    """A parameter is `matrix @ coefficients` on the trials, or `fixed` times that one column."""
 
-    name: str
     fixed: float | None
     labels: tuple[str, ...]
     matrix: np.ndarray | None  # trials by coefficients; None if the value never varies
-    estimable: np.ndarray  # false for a coefficient that a group's trials cannot tell apart
-    to_coefficients: np.ndarray  # from the values on the anchors
-    reach: np.ndarray  # the root mean square of each anchor's weight over the trials
 
     @property
     def size(self) -> int:
         """The number of variables."""
-        return self.estimable.shape[1]
+        return len(self.labels) if self.fixed is None else 0
+
+    def on(self, rows: np.ndarray) -> "Term":
+        """Return the term for some of the trials."""
+        return self if self.matrix is None else replace(self, matrix=self.matrix[rows])
+
+    def signed(self, sign: np.ndarray | None) -> "Term":
+        """Multiply each trial's value by 1 or -1."""
+        if sign is None:
+            return self
+        return replace(self, matrix=sign[:, None] * (1 if self.matrix is None else self.matrix))
+
+
+def known(values: np.ndarray) -> Term:
+    """Return a term that is data, and has nothing to fit or to report."""
+    return Term(1.0, (), values[:, None])
+
+
+def build(name: str, setting: Setting, table: Table, fitted_to: Table | None = None) -> Term:
+    """Turn a parameter's setting into a term. Levels and centring are those of `fitted_to`."""
+    if not isinstance(setting, str) or setting == FREE:
+        return Term(None if isinstance(setting, str) else setting, (name,), None)
+    design = formulas.design(table, setting, flag(name), fitted_to)
+    return Term(None, tuple(f"{name}[{term}]" for term in design.terms), design.matrix)
 
 
 def without_dust(values: np.ndarray) -> np.ndarray:
     """Zero what is only rounding error, so that an anchor on the limit 0 does not fall below it."""
     return np.where(np.abs(values) < 1e-13, 0, values)
+
+
+class Basis(NamedTuple):
+    """A term's variables, with a row for each group."""
+
+    estimable: np.ndarray  # false for a coefficient that a group's trials cannot tell apart
+    to_coefficients: np.ndarray
+    reach: np.ndarray  # the root mean square of each variable's weight over the trials
+    are_values: bool  # whether each variable is the parameter's value on some trial
 
 
 def _independent_columns(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -59,38 +89,41 @@ def _extreme_rows(basis: np.ndarray) -> list[int]:
     return rows
 
 
-def build(
-    name: str,
-    setting: Setting,
-    table: Table,
-    members: Sequence[np.ndarray],
-    sign: np.ndarray | None,
-) -> Term:
-    """Turn a parameter's setting into a term, given each group's rows. `sign` multiplies it."""
-    groups = len(members)
-    if not isinstance(setting, str) or setting == FREE:
-        fixed, size = (None, 1) if isinstance(setting, str) else (setting, 0)
-        ones = np.ones((groups, size))
-        return Term(
-            name,
-            fixed,
-            (name,),
-            None if sign is None else sign[:, None],
-            ones > 0,
-            ones[:, None, :],
-            ones,
-        )
-
-    design = formulas.design(table, setting, flag(name))
-    size = len(design.terms)
-    estimable, reach = np.zeros((groups, size), bool), np.ones((groups, size))
-    to_coefficients = np.zeros((groups, size, size))
+def _anchored(matrix: np.ndarray, members: Sequence[np.ndarray]) -> Basis:
+    shape = (len(members), matrix.shape[1])
+    basis = Basis(np.zeros(shape, bool), np.zeros((*shape, shape[1])), np.ones(shape), True)
     for group, rows in enumerate(members):
-        matrix = design.matrix[rows]
-        keep, basis = _independent_columns(matrix)
-        inverse = np.linalg.inv(matrix[_extreme_rows(basis)][:, keep])
-        estimable[group], to_coefficients[group][np.ix_(keep, keep)] = keep, inverse
-        reach[group, keep] = np.sqrt(np.mean((matrix[:, keep] @ inverse) ** 2, axis=0))
-    labels = tuple(f"{name}[{term}]" for term in design.terms)
-    signed = design.matrix if sign is None else design.matrix * sign[:, None]
-    return Term(name, None, labels, signed, estimable, to_coefficients, reach)
+        own = matrix[rows]
+        keep, orthonormal = _independent_columns(own)
+        inverse = np.linalg.inv(own[_extreme_rows(orthonormal)][:, keep])
+        basis.estimable[group], basis.to_coefficients[group][np.ix_(keep, keep)] = keep, inverse
+        basis.reach[group, keep] = np.sqrt(np.mean((own[:, keep] @ inverse) ** 2, axis=0))
+    return basis
+
+
+def _plain(matrix: np.ndarray, members: Sequence[np.ndarray], shared: np.ndarray) -> Basis:
+    estimable = np.tile(shared, (len(members), 1))
+    for group, rows in enumerate(members):
+        estimable[group, ~shared] = _independent_columns(matrix[rows][:, ~shared])[0]
+    reach = np.sqrt(np.mean(matrix**2, axis=0))
+    is_indicator = np.isin(matrix, (0, 1)).all() and (matrix.sum(1) <= 1).all()
+    return Basis(
+        estimable,
+        estimable[:, :, None] * np.eye(shared.size),
+        np.tile(np.where(reach > 0, reach, 1), (len(members), 1)),
+        bool(is_indicator),
+    )
+
+
+def basis(term: Term, members: Sequence[np.ndarray], shared: np.ndarray, singly: bool) -> Basis:
+    """Choose a term's variables. `singly` says that the user names one of its coefficients."""
+    if term.matrix is None or not term.size:
+        ones = np.ones((len(members), term.size))
+        return Basis(ones > 0, ones[:, None, :], ones, True)
+    if singly:
+        return _plain(term.matrix, members, shared)
+    if not shared.all():
+        return _anchored(term.matrix, members)
+    *common, _ = _anchored(term.matrix, [np.arange(len(term.matrix))])
+    estimable, to_coefficients, reach = (np.repeat(part, len(members), 0) for part in common)
+    return Basis(estimable, to_coefficients, reach, True)

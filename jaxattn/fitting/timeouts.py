@@ -38,8 +38,12 @@ class Tail(NamedTuple):
             "lapse": _FLOOR,
             "lapse_max": _FLOOR_SPAN,
         }
+
+        def repeated(values: Any, each: tuple[int, ...]) -> Array:
+            return jnp.broadcast_to(values, (len(multiples), slots, *each)).reshape(-1, *each)
+
         return {
-            name: jnp.append(values, jnp.broadcast_to(extra[name], (len(multiples), slots)))
+            name: jnp.concatenate([values, repeated(extra[name], values.shape[1:])])
             for name, values in trials.items()
         }
 

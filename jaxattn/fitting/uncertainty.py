@@ -1,27 +1,24 @@
 """Standard errors from the curvature of the log-likelihood, and flags on the estimates."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from jaxattn.fitting import estimates
-from jaxattn.fitting.families import Family
+from jaxattn._numerics.optimiser import Box
+from jaxattn.fitting.layout import Layout
 from jaxattn.fitting.optima import Optima, Status
-from jaxattn.fitting.study import Study
 
 _STEP = 1e-6
 # A variable's natural size is 1, so a standard error of this leaves even its rough size open.
 _WEAK = 0.5
-_SCALES = ("height", "scale", "shape", "cost", "prior_sd", "noise")
+# Positive estimates of which only the ratio to the truth is of interest.
+SCALES = ("height", "typical_height", "scale", "shape", "cost", "prior_sd", "noise")
 
 
-def _variables(study: Study, family: Family) -> dict[str, slice]:
-    """Return the variables that each parameter rests on most."""
-    return {name: slice(i, i + 1) for i, name in enumerate(family.names)} | study.slices
-
-
-def _pressed(optima: Optima) -> np.ndarray:
-    lower, upper = optima.box
+def pressed(layout: Layout, optima: Optima) -> np.ndarray:
+    """Mark the variables that ended on a limit."""
+    lower, upper = layout.box
     return ((optima.x <= lower) | (optima.x >= upper)) & (lower < upper)
 
 
@@ -32,53 +29,63 @@ def _names(flags: dict[str, Any], shown: np.ndarray) -> list[str]:
     ]
 
 
-def at_limit(study: Study, family: Family, optima: Optima) -> list[str]:
+def at_limit(layout: Layout, optima: Optima) -> list[str]:
     """Name each group's parameters that ended on a limit."""
-    pressed = _pressed(optima)
-    flags = {name: pressed[:, part].any(1) for name, part in _variables(study, family).items()}
+    on_limit = pressed(layout, optima)
+    flags = {name: on_limit[:, own].any(1) for name, own in layout.variables.items()}
     return _names(flags, optima.has_numbers)
 
 
-def standard_errors(
-    study: Study, family: Family, optima: Optima
-) -> tuple[dict[str, np.ndarray], list[str]]:
+def covariances(layout: Layout, optima: Optima) -> np.ndarray:
+    """Return the variables' covariances in the converged fits, with those on a limit held."""
+    (lower, upper), converged = layout.box, optima.status == Status.CONVERGED
+    free = (lower < optima.x) & (optima.x < upper) & converged[:, None] & ~layout.idle(optima.x)
+    both = free[:, :, None] & free[:, None, :]
+    return np.linalg.inv(np.where(both, optima.information, np.eye(layout.size))) * both
+
+
+def slopes(
+    function: Callable[[np.ndarray], np.ndarray], x: np.ndarray, box: Box, wanted: np.ndarray
+) -> np.ndarray:
+    """Difference a function of each row of x within the box. The last axis is the variable's."""
+    found = np.zeros((*function(x).shape, x.shape[1]))
+    for i in np.flatnonzero(wanted.any(0)):
+        above, below = x.copy(), x.copy()
+        above[:, i] = np.minimum(x[:, i] + _STEP, box.upper[:, i])
+        below[:, i] = np.maximum(x[:, i] - _STEP, box.lower[:, i])
+        with np.errstate(all="ignore"):
+            change = (function(above) - function(below)).T / (above - below)[:, i]
+        found[..., i] = np.where(wanted[:, i], change, 0).T
+    return found
+
+
+def standard_errors(layout: Layout, optima: Optima) -> tuple[dict[str, np.ndarray], list[str]]:
     """Return the standard error of each fitted column, and each group's weak parameters.
 
     An estimate on a limit has none, and the others' are for that one held where it is.
     """
-    converged, (lower, upper) = optima.status == Status.CONVERGED, optima.box
-    free = (lower < optima.x) & (optima.x < upper) & converged[:, None] & ~family.idle(optima.x)
-    both, identity = free[:, :, None] & free[:, None, :], np.eye(optima.x.shape[1])
-    covariance = np.linalg.inv(np.where(both, optima.information, identity)) * both
-
-    values = estimates.columns(study, family, optima.x)
-    fitted = [*family.names, *(["noise"] if family.name == "optimal" else [])]
-    fitted += [
-        label for term in study.terms.values() if term.fixed is None for label in term.labels
-    ]
-    slopes = np.zeros((len(fitted), *optima.x.shape))
-    with np.errstate(all="ignore"):
-        for i, unit in enumerate(identity):
-            step = np.minimum(_STEP, np.minimum(optima.x - lower, upper - optima.x)[:, i] / 2)
-            step = np.where(free[:, i], step, 0)
-            above, below = (
-                estimates.columns(study, family, optima.x + sign * step[:, None] * unit)
-                for sign in (1, -1)
-            )
-            slopes[..., i] = [
-                np.where(free[:, i], (above[n] - below[n]) / (2 * step), 0) for n in fitted
-            ]
-        errors = np.sqrt(np.einsum("npi,pij,npj->np", slopes, covariance, slopes))
-        # A column that no free variable moves is fixed, or on a limit.
-        sizes = np.abs([values[name] for name in fitted])
-        found = dict(zip(fitted, np.where(errors > 1e-7 * sizes, errors, np.nan), strict=True))
-    for i, name in enumerate(family.names):
-        found[name][_pressed(optima)[:, i]] = np.nan
-
+    covariance, groups, labels = (
+        covariances(layout, optima),
+        np.arange(len(optima.x)),
+        layout.fitted,
+    )
     spread = np.sqrt(np.abs(np.diagonal(covariance, axis1=1, axis2=2)))
-    weak = {
-        name: (spread[:, part] > _WEAK).any(1) for name, part in _variables(study, family).items()
-    }
-    for name in set(_SCALES) & set(found):
-        weak[name] = weak[name] | (found[name] > values[name])
-    return found, _names(weak, converged)
+
+    def columns(x: np.ndarray) -> np.ndarray:
+        estimates = layout.estimates(groups, x)
+        return np.reshape([estimates[label] for label in labels], (-1, groups.size)).T
+
+    values, change = columns(optima.x), slopes(columns, optima.x, layout.box, spread > 0)
+    with np.errstate(invalid="ignore"):
+        errors = np.sqrt(np.einsum("pni,pij,pnj->pn", change, covariance, change))
+    # A column that no free variable moves is fixed, or on a limit.
+    errors = np.where(errors > 1e-7 * np.abs(values), errors, np.nan)
+    found, on_limit = dict(zip(labels, errors.T, strict=True)), pressed(layout, optima)
+    for name in set(layout.variables).intersection(labels):
+        found[name][on_limit[:, layout.variables[name]].all(1)] = np.nan
+
+    spread *= layout.decay == 0
+    weak = {name: (spread[:, own] > _WEAK).any(1) for name, own in layout.variables.items()}
+    for name in (name for name in SCALES if name in found):
+        weak[name] = weak.get(name, False) | (found[name] > values[:, labels.index(name)])
+    return found, _names(weak, optima.status == Status.CONVERGED)

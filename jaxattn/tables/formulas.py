@@ -63,8 +63,8 @@ def condition(table: Table, expression: str, option: str) -> np.ndarray:
     return holds.fillna(False).to_numpy(bool)
 
 
-def design(table: Table, formula: str, option: str) -> Design:
-    """Build a formula's design matrix, with a row for every trial."""
+def design(table: Table, formula: str, option: str, fitted_to: Table | None = None) -> Design:
+    """Build a formula's design matrix, with the levels and centring of `fitted_to` if given."""
     import formulaic
 
     columns = _columns_for(table, formula, in_formula=True)
@@ -72,9 +72,14 @@ def design(table: Table, formula: str, option: str) -> Design:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             # Left as a warning, a level outside those listed would be read as the baseline.
             warnings.simplefilter("error", formulaic.errors.DataMismatchWarning)
-            sparse = formulaic.model_matrix(
-                formula, columns, context={}, na_action="ignore", output="sparse"
+            first = (
+                columns if fitted_to is None else _columns_for(fitted_to, formula, in_formula=True)
             )
+            sparse = formulaic.model_matrix(
+                formula, first, context={}, na_action="ignore", output="sparse"
+            )
+            if fitted_to is not None:
+                sparse = sparse.model_spec.get_model_matrix(columns, context={})
     except Exception as error:  # the user's formula may raise anything
         raise _failure(table, formula, option, error) from None
     if not isinstance(sparse, formulaic.ModelMatrix):

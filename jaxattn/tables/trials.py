@@ -111,7 +111,7 @@ def _seconds(table: Table, name: str, unit: str | None, group_of_trial: np.ndarr
     return rt
 
 
-def _without_gaps(table: Table, used: list[str], responses: list[str], drop: bool) -> Table:
+def without_gaps(table: Table, used: list[str], responses: list[str], drop: bool) -> Table:
     gaps = table.frame[[name for name in dict.fromkeys(used) if name in table.frame]].isna()
     for name in () if drop else gaps:
         if (rows := gaps[name].to_numpy()).any():
@@ -151,7 +151,7 @@ def _timed_out(table: Table, rt: str, choice: str, unit: str | None, deadline: f
     return late
 
 
-def _signs(table: Table, name: str, upper: str, lower: str) -> np.ndarray:
+def signs(table: Table, name: str, upper: str, lower: str) -> np.ndarray:
     codes, spellings = pd.factorize(table.frame[name])
     meaning = {_canonical(upper): 1.0, _canonical(lower): -1.0}
     signs = np.array([meaning.get(_canonical(spelling), 0) for spelling in spellings])[codes]
@@ -173,6 +173,7 @@ def check(
     upper: object,
     by: tuple[str, ...],
     formula_of: Mapping[str, str],
+    needed: tuple[str, ...] = (),
     where: str | None,
     drop_missing: bool,
     deadline: float | None,
@@ -188,13 +189,13 @@ def check(
     if where is not None:
         table = table.without(~formulas.condition(table, where, "--where"), "by --where")
     covariates = [name for formula in formula_of.values() for name in formulas.names_in(formula)]
-    table = _without_gaps(table, [*by, *covariates, stimulus or ""], [], drop_missing)
+    table = without_gaps(table, [*by, *needed, *covariates, stimulus or ""], [], drop_missing)
     late = np.zeros(len(table.frame), bool)
     if deadline is not None:
         late = _timed_out(table, rt, choice, rt_unit, deadline)
     gaps = table.frame[[rt, choice]].isna().any(axis=1).to_numpy() & ~late
     if not drop_missing:
-        _without_gaps(table.without(late, ""), [rt, choice], [rt, choice] * (not deadline), False)
+        without_gaps(table.without(late, ""), [rt, choice], [rt, choice] * (not deadline), False)
     table, late = table.without(gaps, "with a missing response (--drop-missing)"), late[~gaps]
 
     keys = pd.DataFrame({name: cells.labels(table, name) for name in by}, index=table.frame.index)
@@ -210,7 +211,7 @@ def check(
     notes = (
         [f"Time-outs: {late.sum():,} had no response before {deadline:g} s."] if deadline else []
     )
-    sign = None if stimulus is None else _signs(table, stimulus, upper, lower)
+    sign = None if stimulus is None else signs(table, stimulus, upper, lower)
     if sign is not None and coding == "accuracy":
         choices = np.where(late, -1, (choices == 1) == (sign > 0)).astype(np.int8)
         sign, upper, lower = None, "correct", "error"

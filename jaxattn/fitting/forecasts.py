@@ -1,0 +1,119 @@
+"""What a fitted model says of the fitted trials, or of new ones."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxattn.fitting import design as designs
+from jaxattn.fitting import models
+from jaxattn.fitting.design import Design
+from jaxattn.fitting.family import Family
+from jaxattn.fitting.optima import Estimates
+from jaxattn.fitting.study import Study
+from jaxattn.tables import cells, formulas, reading, trials
+from jaxattn.tables.layout import Request
+from jaxattn.tables.reading import Data
+from jaxattn.tables.table import InputError, Table, listing
+
+# With no deadline, a simulated trial is given up at this multiple of the slowest real one.
+_PATIENCE = 100
+
+
+class Occasions(NamedTuple):
+    """Trials without their responses."""
+
+    columns: pd.DataFrame
+    design: Design
+
+
+def fitted(study: Study) -> Occasions:
+    """Return the trials that were fitted."""
+    frame, groups = study.trials.table.frame, study.trials.groups
+    keys = groups.iloc[study.trials.group_of_trial].reset_index(drop=True)
+    others = frame.drop(columns=[*groups, study.options.rt, study.options.choice])
+    return Occasions(pd.concat([keys, others], axis=1), study.design)
+
+
+def _groups_of(table: Table, groups: pd.DataFrame) -> np.ndarray:
+    if not groups.columns.size:
+        return np.zeros(len(table.frame), int)
+    keys = pd.DataFrame({name: cells.labels(table, name) for name in groups})
+    known, given = (pd.MultiIndex.from_frame(each.astype(str)) for each in (groups, keys))
+    numbers = known.get_indexer(given)
+    if (unknown := numbers < 0).any():
+        raise InputError(f"{table.place(unknown)}: {listing(given[unknown][0])} was not fitted.")
+    return numbers
+
+
+def new(study: Study, data: Data) -> Occasions:
+    """Read new trials of the fitted groups, and evaluate the fit's formulas on them."""
+    options, old = study.options, study.trials
+    if study.design.gaze is not None:
+        raise InputError("New trials need fixations of their own: see ddm.attentional.")
+    mentioned = [name for text in options.formulas.values() for name in formulas.names_in(text)]
+    names = [*old.groups, *mentioned, *options.covariates, options.stimulus]
+    required = {name: "trials" for name in names if name and name in old.table.frame}
+    table = reading.read(data, Request(required, tuple(required) or None))
+    table = trials.without_gaps(table, list(required), [], False)
+    sign = trials.signs(table, options.stimulus, old.upper, old.lower) if options.stimulus else None
+    design = designs.build(table, options, _groups_of(table, old.groups), sign, old.table)
+    return Occasions(table.frame, design)
+
+
+def _usable(study: Study, estimates: Estimates, occasions: Occasions) -> np.ndarray:
+    """Return the trials of groups that have estimates, unless one needs a missing coefficient."""
+    design = occasions.design
+    usable = estimates.has_numbers[design.group_of_trial]
+    for term in design.terms.values() if design is not study.design else ():
+        for label, column in zip(
+            term.labels, () if term.matrix is None else term.matrix.T, strict=False
+        ):
+            missing = np.isnan(estimates.values.get(label, np.zeros(len(estimates.status))))
+            if (needs := usable & missing[design.group_of_trial] & (column != 0)).any():
+                raise InputError(
+                    f"Row {needs.argmax()} needs {label}, which its group has no estimate of."
+                )
+    if not usable.any():
+        raise InputError("None of these trials' groups has estimates. See the fits' statuses.")
+    return np.flatnonzero(usable)
+
+
+def predict(
+    study: Study, family: Family, estimates: Estimates, occasions: Occasions
+) -> pd.DataFrame:
+    """Return each trial's columns, with what the model expects of it."""
+    rows, deadline = _usable(study, estimates, occasions), study.trials.deadline
+    firsts, cell = occasions.design.on(rows).distinct()
+    model = models.model(occasions.design.on(rows[firsts]), study.options, family, estimates.values)
+    found = {"upper_probability": model.choice_probability(1), "mean_rt": model.mean()}
+    found |= {"time_out_probability": model.survival(deadline)} if deadline else {}
+    by_trial = {name: np.broadcast_to(v, firsts.shape)[cell] for name, v in found.items()}
+    return occasions.columns.assign(**pd.DataFrame(by_trial, index=rows))
+
+
+def responses(study: Study, rt: np.ndarray, choice: np.ndarray) -> dict[str, object]:
+    """Return simulated responses as columns: seconds, the user's labels, and gaps for time-outs."""
+    labels = pd.Series([study.trials.lower, study.trials.upper])
+    numbers = pd.to_numeric(labels, errors="coerce")
+    labels = (labels if numbers.hasnans else numbers).convert_dtypes()
+    return {
+        study.options.rt: np.where(choice < 0, np.nan, rt).ravel(),
+        study.options.choice: labels.reindex(choice.ravel()).array,
+    }
+
+
+def simulate(
+    study: Study,
+    family: Family,
+    estimates: Estimates,
+    occasions: Occasions,
+    seed: int,
+    repeats: int,
+) -> pd.DataFrame:
+    """Return the trials, `repeats` times over, with simulated responses."""
+    rows = _usable(study, estimates, occasions)
+    model = models.model(occasions.design.on(rows), study.options, family, estimates.values)
+    horizon = study.trials.deadline or _PATIENCE * study.trials.rt.max()
+    drawn = responses(study, *models.simulate(model, seed, (repeats, rows.size), horizon))
+    return occasions.columns.iloc[np.tile(rows, repeats)].reset_index(drop=True).assign(**drawn)

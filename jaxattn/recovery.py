@@ -1,0 +1,155 @@
+"""Parameter recovery: simulate subjects on a design, fit them, and compare with the truth."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from jaxattn import workflow
+from jaxattn._numerics.checks import whole_number
+from jaxattn.fitting import forecasts, models
+from jaxattn.fitting.layout import Layout
+from jaxattn.fitting.results import Fits
+from jaxattn.fitting.study import Study
+from jaxattn.tables.table import MOST_ROWS, InputError, listing
+
+_SUBJECT = "simulated_subject"
+_HORIZON = 1000.0  # seconds
+_SET_HERE = ("rt", "rt_unit", "choice", "upper", "by", "where", "coding")
+
+
+@dataclass(frozen=True, repr=False)
+class Recovery:
+    """The result of `jaxattn.recover`.
+
+    Attributes:
+        table: A row for each subject and parameter: the truth, the estimate and its interval.
+        fits: The fits of the simulated subjects.
+    """
+
+    table: pd.DataFrame
+    fits: Fits
+
+    def summary(self) -> pd.DataFrame:
+        """Return each parameter's bias, error and coverage. A subject with no interval is a miss.
+
+        `correlation` is that of the estimates with the truth, where the truth varies.
+        """
+
+        def summarise(own: pd.DataFrame) -> pd.Series:
+            truth, error = own["truth"], own["estimate"] - own["truth"]
+            varies = min(truth[error.notna()].nunique(), own["estimate"].nunique()) > 1
+            return pd.Series(
+                {
+                    "fitted": error.notna().mean(),
+                    "bias": error.mean(),
+                    "rmse": np.sqrt((error**2).mean()),
+                    "correlation": truth.corr(own["estimate"]) if varies else np.nan,
+                    "coverage": truth.between(own["lower"], own["upper"]).mean(),
+                }
+            )
+
+        return self.table.groupby("parameter", sort=False).apply(summarise, include_groups=False)
+
+    def __repr__(self) -> str:
+        return self.summary().to_string(float_format="{:.3f}".format)
+
+    def _repr_html_(self) -> str:
+        return self.summary().to_html(float_format="{:.3f}".format)
+
+
+def _true_values(study: Study, truth: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
+    """Return all that the model needs, for each subject."""
+    family, count = study.options.families[0], study.sizes.size
+    layout = Layout(study, family)
+    if layout.roughness().any() or layout.decay.any():
+        raise InputError("A spline or a network has no parameters to recover. Use Fits.simulate.")
+    if set(truth) != set(layout.fitted):
+        raise InputError(
+            f"truth must give {listing(layout.fitted, 50)}, but gives {listing(truth, 50)}."
+        )
+    with np.errstate(all="ignore"):
+        values = layout.estimates(np.arange(count), np.ones((count, layout.size)))
+    # Whatever a family keeps besides its parameters follows from them.
+    values = {label: values[label] for label in layout.shown}
+    if layout.unit_term is not None:
+        values[study.terms["drift"].labels[layout.unit_term]] = np.ones(count)
+    for label, given in truth.items():
+        if np.shape(given) not in ((), (count,)):
+            raise InputError(f"truth for {label} must be one number or {count}, one a subject.")
+        values[label] = np.broadcast_to(np.asarray(given, float), count)
+    return values
+
+
+def _simulated(study: Study, values: dict[str, np.ndarray], trials: pd.DataFrame) -> pd.DataFrame:
+    options, horizon = study.options, study.trials.deadline or _HORIZON
+
+    def draw(**changed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        model = models.model(study.design, options, options.families[0], values | changed)
+        return models.simulate(model, options.seed, (len(trials),), horizon)
+
+    latest, none = study.lapse_max, np.zeros(study.sizes.size)
+    if study.has_lapses and options.lapse_max is None:
+        # As the fit will assume, guesses come at any time up to the slowest response.
+        rt = draw(**dict.fromkeys(study.terms["lapse"].labels, none))[0]
+        latest = np.minimum(rt, horizon).reshape(none.size, -1).max(1)
+    return trials.assign(**forecasts.responses(study, *draw(lapse_max=latest)))
+
+
+def recover(
+    design: pd.DataFrame | int,
+    truth: Mapping[str, ArrayLike],
+    *,
+    boundary: Any,
+    subjects: int = 100,
+    intervals: str = "profile",
+    **options: Any,
+) -> Recovery:
+    """Find how well an experiment can recover a model's parameters.
+
+    Args:
+        design: One subject's trials, with the columns that the model reads; or their number.
+        truth: A value for each fitted parameter, named as in `Fits.table`, such as
+            {"drift[coherence]": 4, "height": 1.1, "non_decision": 0.3}; or one for each subject.
+        boundary: The one boundary that is simulated and fitted.
+        subjects: How many to simulate.
+        intervals: As in `jaxattn.fit`.
+        options: The other keywords of `jaxattn.fit`. `seed` seeds the simulation too. Simulated
+            times are in seconds, and choices are 1 and 0, as a `stimulus` column must be.
+    """
+    whole_number("subjects", subjects)
+    if clashes := [name for name in _SET_HERE if name in options]:
+        raise InputError(f"recover sets {listing(clashes)} itself.")
+    design = design if isinstance(design, pd.DataFrame) else pd.DataFrame(index=range(design))
+    if not 0 < subjects * len(design) <= MOST_ROWS:
+        raise InputError(f"A study must have from 1 to {MOST_ROWS:,} trials in all.")
+    if options.get("fixations") is not None and options.get("non_decision") is None:
+        raise InputError(
+            "With fixations, give non_decision: simulated trials have none to observe."
+        )
+    subject, row = np.divmod(np.arange(subjects * len(design)), len(design))
+    trials = design.iloc[row].reset_index(drop=True).assign(**{_SUBJECT: subject + 1})
+    options |= {"boundary": boundary, "intervals": intervals, "by": _SUBJECT, "rt_unit": "s"}
+
+    # Stand-in responses let the design be checked and laid out as a real study's would be.
+    stand_in = trials.assign(rt=0.9 * (options.get("deadline") or 2.0), choice=row % 2)
+    study = workflow.prepare(stand_in, **options)
+    if len(study.options.families) != 1:
+        raise InputError("boundary must be one boundary.")
+    values = _true_values(study, truth)
+    with jax.enable_x64(True):
+        trials = _simulated(study, values | {"lapse_max": study.lapse_max}, trials)
+    fits = workflow.fit(trials, **options)
+    assert fits.intervals is not None, "intervals must name a method"
+
+    true = pd.DataFrame({label: values[label] for label in truth}).assign(
+        subject=np.arange(subjects) + 1
+    )
+    true = true.melt("subject", var_name="parameter", value_name="truth")
+    found = fits.intervals.rename(columns={_SUBJECT: "subject"})
+    found = found[["subject", "parameter", "estimate", "lower", "upper"]]
+    return Recovery(true.merge(found, how="left", on=["subject", "parameter"]), fits)
