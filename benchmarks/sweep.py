@@ -24,11 +24,11 @@ def _split(correlation: Any, noise: Any, budget: Any) -> Any:
     return attention.solve(covariance, np.arange(1.0, _SOURCES + 1), budget, levels)
 
 
-def _boundary(cost: Any, prior_sd: Any, lead: Any) -> dict[str, Any]:
+def _boundary(cost: Any, prior_sd: Any, t: Any) -> dict[str, Any]:
     from jaxattn import stopping
 
     rule = stopping.UncertainDifference(cost, prior_sd)
-    return {"height": rule(1.0), "value": rule.value(lead)}
+    return {"height": rule(t), "belief": rule.belief(t)}
 
 
 # Each with the ends of its parameters, and the result to compare.
@@ -40,8 +40,8 @@ _KERNELS: dict[str, tuple[Callable[..., Any], dict[str, tuple[float, float]], st
     ),
     "optimal boundary": (
         _boundary,
-        {"cost": (0.01, 1), "prior_sd": (0.2, 5), "lead": (0, 1)},
-        "value",
+        {"cost": (0.01, 1), "prior_sd": (0.2, 5), "t": (0, 10)},
+        "height",
     ),
 }
 
@@ -89,7 +89,8 @@ def _in_child(call: str, cores: int | None = None) -> tuple[int, str]:
     """Return the peak memory and the output of a call, kept to some cores before JAX starts."""
     program = f"from benchmarks import sweep; sweep.{call}"
     if cores:
-        program = f"import os; os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[:cores]}); {program}"
+        allowed = sorted(os.sched_getaffinity(0))[:cores]
+        program = f"import os; os.sched_setaffinity(0, {allowed}); {program}"
     return in_new_process(["-c", program], {})[1:]
 
 

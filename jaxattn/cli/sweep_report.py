@@ -9,6 +9,7 @@ from typing import Any
 from jaxattn import attention, sweeping
 from jaxattn.cli.sweep_kinds import Job
 from jaxattn.sweeping import Stored
+from jaxattn.sweeping.files import MANIFEST
 from jaxattn.tables import writing
 from jaxattn.tables.table import InputError, counted
 
@@ -30,30 +31,46 @@ def check_destination(out: Path, overwrite: bool) -> None:
     writing.check_destination(out, [TABLE], overwrite)
 
 
+@contextlib.contextmanager
+def _table_withdrawn(out: Path) -> Iterator[None]:
+    """Keep an old table from passing for a new sweep's. It returns if none was begun."""
+
+    def described() -> bytes | None:
+        manifest = out / CHUNKS / MANIFEST
+        return manifest.read_bytes() if manifest.is_file() else None
+
+    before, held = described(), (out / TABLE).replace(out / f".jaxattn-old-{TABLE}")
+    try:
+        yield
+    finally:
+        if described() == before:
+            held.replace(out / TABLE)
+        else:
+            held.unlink()
+
+
 def run(
     job: Job, file: Path, out: Path, overwrite: bool, client: Any, chunk: int | None, float32: bool
 ) -> Stored:
     """Compute what the folder lacks."""
     design = job.design
-    if overwrite:
-        # Were the new sweep stopped or too large for a table, this one would pass for its own.
-        (out / TABLE).unlink(missing_ok=True)
+    random = {name: _DISTRIBUTIONS[shape](a, b) for name, (shape, a, b) in design.random.items()}
+    replaces = overwrite and (out / TABLE).exists()
     try:
-        return sweeping.sweep(
-            functools.partial(job.function, **design.fixed),
-            design.grid,
-            random={
-                name: _DISTRIBUTIONS[shape](a, b) for name, (shape, a, b) in design.random.items()
-            },
-            draws=design.draws,
-            seed=design.seed,
-            batched=job.batched,
-            out=out / CHUNKS,
-            overwrite=overwrite,
-            scheduler=client,
-            chunk=chunk,
-            dtype="float32" if float32 else "float64",
-        )
+        with _table_withdrawn(out) if replaces else contextlib.nullcontext():
+            return sweeping.sweep(
+                functools.partial(job.function, **design.fixed),
+                design.grid,
+                random=random,
+                draws=design.draws,
+                seed=design.seed,
+                batched=job.batched,
+                out=out / CHUNKS,
+                overwrite=overwrite,
+                scheduler=client,
+                chunk=chunk,
+                dtype="float32" if float32 else "float64",
+            )
     except InputError:
         raise
     except ValueError as error:

@@ -27,6 +27,18 @@ class _Parameter(NamedTuple):
     values: Tree
     stride: int = 1
 
+    def between(self, start: int, stop: int) -> np.ndarray:
+        """Return the entries of a run of points, by copying, which is faster than dividing."""
+        first, last = start // self.stride, (stop - 1) // self.stride
+        place, runs = first % len(self.shown), last - first + 1
+        head = self.shown[place : place + runs]
+        laps, rest = divmod(runs - len(head), len(self.shown))
+        entries = np.concatenate([head, np.tile(self.shown, laps), self.shown[:rest]])
+        if self.stride == 1:
+            return entries
+        edges = np.clip(np.arange(first, last + 2) * self.stride, start, stop)
+        return entries.repeat(np.diff(edges))
+
 
 def _numbers(name: str, values: Any) -> np.ndarray:
     array = np.asarray(values)
@@ -138,9 +150,10 @@ class Design:
 
     def shown(self, start: int, stop: int) -> list[np.ndarray]:
         """Return those columns for a run of points."""
-        points = np.arange(start, stop, dtype=np.int32)
-        found = [each.shown[points // each.stride % len(each.shown)] for each in self._parameters]
-        return [*found, points % self.draws] if self._shows_draw else found
+        found = [each.between(start, stop) for each in self._parameters]
+        if self._shows_draw:
+            found.append(np.arange(start, stop, dtype=np.int32) % self.draws)
+        return found
 
     def operands(self) -> list[np.ndarray]:
         """Return the arrays that a kernel takes, so that new values need no new compilation."""

@@ -1,13 +1,15 @@
 """The files of a stored sweep: format 1.
 
 `_sweep.json` says what the sweep is. Each `part-START-STOP.parquet` has the rows of the points
-from START to just before STOP, with checksums, and names its sweep and its points inside too.
+from START to just before STOP. Its metadata names its sweep and its points, and has a checksum of
+each column's values, since Parquet's own leave out the headers that say how to decode them.
 """
 
 import contextlib
 import hashlib
 import json
 import re
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,7 +28,7 @@ from jaxattn.tables.table import InputError
 FORMAT = 1
 MANIFEST = "_sweep.json"
 _PART = re.compile(r"part-([0-9]{10})-([0-9]{10})\.parquet")
-_STAMP = b"jaxattn.sweep"
+_STAMP, _CHECKSUMS = b"jaxattn.sweep", b"jaxattn.crc32"
 
 
 class DamagedError(Exception):
@@ -103,37 +105,41 @@ class Part(NamedTuple):
             else pa.DictionaryArray.from_arrays(array, labels)
             for (name, _, labels), array in zip(manifest.columns, values, strict=True)
         }
+        checksums = json.dumps(dict(zip(arrays, map(_checksum, values), strict=True)))
         pq.write_table(
-            pa.table(arrays, metadata={_STAMP: self._stamp(manifest)}),
+            pa.table(arrays, metadata={_STAMP: self._stamp(manifest), _CHECKSUMS: checksums}),
             file,
             use_dictionary=[column.name for column in manifest.columns if column.labels],
             write_statistics=False,
-            write_page_checksum=True,
         )
 
     def read(self, folder: Path, manifest: Manifest, columns: Sequence[Column]) -> list[np.ndarray]:
         """Return some columns, checked against their checksums."""
         try:
-            with pq.ParquetFile(folder / self.name, page_checksum_verification=True) as file:
-                if (file.schema_arrow.metadata or {}).get(_STAMP) != self._stamp(manifest):
+            with pq.ParquetFile(folder / self.name) as file:
+                metadata = file.schema_arrow.metadata or {}
+                if metadata[_STAMP] != self._stamp(manifest):
                     raise DamagedError
                 table = file.read([column.name for column in columns], use_threads=False)
             values = [_values(table[column.name], column) for column in columns]
+            checksums = json.loads(metadata[_CHECKSUMS])
+            if list(map(_checksum, values)) != [checksums[column.name] for column in columns]:
+                raise DamagedError
         except PermissionError as error:
             raise InputError(f"{folder / self.name} cannot be read: {error.strerror}.") from None
-        except (OSError, ValueError, KeyError, pa.ArrowException):
+        except (OSError, ValueError, LookupError, TypeError, pa.ArrowException):
             raise DamagedError from None
-        if any(len(array) != self.stop - self.start for array in values):
-            raise DamagedError
         return values
 
 
+def _checksum(values: np.ndarray) -> int:
+    return zlib.crc32(np.ascontiguousarray(values).data)
+
+
 def _values(stored: Any, column: Column) -> np.ndarray:
-    if stored.null_count:
-        raise DamagedError
     if column.labels is None:
         return stored.to_numpy().astype(column.dtype, casting="no", copy=False)
-    stored = stored.combine_chunks()
+    stored = stored.combine_chunks().dictionary_encode()
     places = {label: place for place, label in enumerate(column.labels)}
     codes = np.array([places[label] for label in stored.dictionary.to_pylist()], column.dtype)
     return codes[stored.indices.to_numpy()]

@@ -1,5 +1,6 @@
 """What a traced program is, and what it will cost, read from its jaxpr."""
 
+import functools
 import hashlib
 import math
 import re
@@ -10,6 +11,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
+_PROGRAM = core.Jaxpr, core.ClosedJaxpr
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _CALLBACKS = ("pure_callback", "io_callback", "buffer_callback")
 _LAPACK = re.compile(
@@ -22,7 +24,7 @@ _ASSUMED_TRIPS = 16
 
 def _inner(equation: core.JaxprEqn) -> Iterator[core.Jaxpr]:
     for value in jax.tree.leaves(list(equation.params.values())):
-        if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
+        if isinstance(value, _PROGRAM):
             yield getattr(value, "jaxpr", value)
 
 
@@ -35,23 +37,44 @@ def _equations(jaxpr: core.Jaxpr, seen: set[int]) -> Iterator[core.JaxprEqn]:
                 yield from _equations(inner, seen)
 
 
+def has_other_precision(program: Any) -> bool:
+    """Say whether a NumPy constant is of floats other than those that this thread makes."""
+    settings = [list(each.params.values()) for each in _equations(program.jaxpr, set())]
+    programs = [
+        program,
+        *(each for each in jax.tree.leaves(settings) if isinstance(each, _PROGRAM)),
+    ]
+    return any(
+        not isinstance(constant, jax.Array)
+        and (dtype := np.asarray(constant).dtype).kind == "f"
+        and dtype != jax.dtypes.canonicalize_dtype(float)
+        for each in programs
+        for constant in getattr(each, "consts", ())
+    )
+
+
 def _text(value: Any, known: dict[int, str]) -> str:
     """Describe a constant or a parameter in full, and alike in every process."""
-    if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
+    if value is None or type(value) in (bool, int, float, str):
+        return repr(value)
+    if isinstance(value, _PROGRAM):
         if id(value) not in known:
             known[id(value)] = _digest(value, known)
         return known[id(value)]
+    if isinstance(value, (tuple, list)):
+        return f"({','.join([_text(each, known) for each in value])})"
     if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
         return _text(jax.random.key_data(value), known)
     if hasattr(value, "__array__") and not isinstance(value, type):
         array = np.asarray(value)
         return f"{array.dtype}{array.shape}{hashlib.sha256(array.tobytes()).hexdigest()}"
-    if isinstance(value, tuple | list):
-        return f"({','.join(_text(each, known) for each in value)})"
     if isinstance(value, set | frozenset | Mapping):
         members = value.items() if isinstance(value, Mapping) else value
         return f"{{{','.join(sorted(_text(each, known) for each in members))}}}"
     return _ADDRESS.sub("", repr(value))
+
+
+_type = functools.lru_cache(1024)(str)
 
 
 def _digest(program: Any, known: dict[int, str]) -> str:
@@ -60,9 +83,9 @@ def _digest(program: Any, known: dict[int, str]) -> str:
 
     def names(variables: Any) -> list[str]:
         return [
-            _text(each.val, known) + str(each.aval)
+            _text(each.val, known) + _type(each.aval)
             if isinstance(each, core.Literal)
-            else f"{numbers.setdefault(each, len(numbers))}{each.aval}"
+            else f"{numbers.setdefault(each, len(numbers))}{_type(each.aval)}"
             for each in variables
         ]
 
@@ -75,7 +98,9 @@ def _digest(program: Any, known: dict[int, str]) -> str:
             if name != "name" and not name.endswith(("_fun", "_thunk", "bwd", "out_trees"))
         }
         parts = equation.primitive.name, names(equation.invars), names(equation.outvars)
-        lines.append(f"{parts}{_text(settings, known)}")
+        lines.append(
+            f"{parts}{[(name, _text(settings[name], known)) for name in sorted(settings)]}"
+        )
     return hashlib.sha256(repr([lines, names(jaxpr.outvars)]).encode()).hexdigest()
 
 
