@@ -1,1 +1,23 @@
-"""Figures, with a module for each subject. They use no global matplotlib state."""
+"""Figures, with a module for each subject.
+
+The functions here draw a fit on the axes that they are given, or else in a new pyplot figure.
+Nothing else touches matplotlib's global state.
+"""
+
+from jaxattn.plot.fits_boundaries import boundaries
+from jaxattn.plot.fits_curves import (
+    accuracy_by_time,
+    choice_curve,
+    quantile_probability,
+    response_times,
+    time_curve,
+)
+
+__all__ = [
+    "accuracy_by_time",
+    "boundaries",
+    "choice_curve",
+    "quantile_probability",
+    "response_times",
+    "time_curve",
+]

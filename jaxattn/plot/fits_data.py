@@ -1,0 +1,142 @@
+"""Observed and predicted statistics of the same trials.
+
+Lapses are part of the predictions, as they are of the data. A time-out counts among the trials
+and not among the responses.
+"""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxattn.plot.fits_selection import group_keys
+
+if TYPE_CHECKING:
+    from jaxattn.fitting.results import Fits
+
+_ENOUGH_TRIALS = 1000
+
+
+class Outcomes(NamedTuple):
+    """Each trial's chance of each choice, and of having made it by each time of a grid."""
+
+    shares: np.ndarray  # trials by choices
+    cdf: np.ndarray  # trials by choices by times
+
+    def turned(self, side: np.ndarray) -> "Outcomes":
+        """Swap the choices of the trials whose side is negative."""
+        swap = side < 0
+        return Outcomes(
+            np.where(swap[:, None], self.shares[:, ::-1], self.shares),
+            np.where(swap[:, None, None], self.cdf[:, ::-1], self.cdf),
+        )
+
+
+class Comparison(NamedTuple):
+    """Some trials, and what each boundary predicts for them."""
+
+    rows: np.ndarray
+    rt: np.ndarray
+    choice: np.ndarray
+    times: np.ndarray
+    models: dict[str, Outcomes]
+    reference: str  # the best of the boundaries, which gives the drifts
+    drift: np.ndarray
+
+    def turned(self, side: np.ndarray) -> "Comparison":
+        """Code as 1 the choice on each trial's `side`."""
+        choice = np.where((side < 0) & (self.choice >= 0), 1 - self.choice, self.choice)
+        models = {name: outcomes.turned(side) for name, outcomes in self.models.items()}
+        return self._replace(choice=choice, models=models)
+
+    def predicted_quantiles(
+        self, name: str, trials: np.ndarray, choices: list[int], shares: Any
+    ) -> np.ndarray:
+        """Return quantiles of these choices' times, which are inf past the end of the grid."""
+        outcomes = self.models[name]
+        cdf, total = outcomes.cdf[trials].sum(0)[choices], outcomes.shares[trials][:, choices].sum()
+        if total == 0:
+            return np.full(len(shares), np.nan)
+        return np.interp(shares, cdf.sum(0) / total, self.times, right=np.inf)
+
+    def observed_quantiles(
+        self, trials: np.ndarray, choices: list[int], shares: Any, least: int = 1
+    ) -> np.ndarray:
+        """Return the same of the data, if there are at least `least` such responses."""
+        rt = self.rt[trials & np.isin(self.choice, choices)]
+        return np.quantile(rt, shares) if rt.size >= least else np.full(len(shares), np.nan)
+
+
+def _stored(predicted: Any, kept: np.ndarray, deadline: float | None) -> Outcomes:
+    cdf, upper = predicted.cdf[kept], predicted.upper_share[kept]
+    lower = 1 - upper
+    if deadline is not None:
+        # Any responses between the grid's end and the deadline split as its last quarter's do.
+        late = cdf[..., -1] - cdf[..., -cdf.shape[-1] // 4]
+        odds = (late[:, 0] + 1e-3) / (late[:, 1] + 1e-3)
+        lower = np.minimum(cdf[:, 0, -1] + np.maximum(upper - cdf[:, 1, -1], 0) * odds, lower)
+    return Outcomes(np.column_stack([lower, upper]), cdf)
+
+
+def _solved(fits: "Fits", name: str, number: int, kept: Any, times: Any) -> tuple[Outcomes, Any]:
+    """Predict some trials of a group that the stored predictions leave out. Also return drifts."""
+    size, end = fits.study.sizes[number], fits.study.trials.deadline or np.inf
+    with jax.enable_x64(True):
+        model = fits.model(name, group_keys(fits)[number])
+        if callable(model.drift):
+            raise ValueError("the fit holds no predictions for this group: fit it alone to draw it")
+        model = jax.tree.map(lambda leaf: leaf[kept] if np.shape(leaf) == (size,) else leaf, model)
+        cdf = model.cdf(np.minimum(np.r_[times, end], end)[:, None, None], np.array([[0], [1]]))
+    cdf = np.broadcast_to(np.asarray(cdf).T, (kept.size, 2, times.size + 1))
+    return Outcomes(cdf[..., -1], cdf[..., :-1]), np.broadcast_to(model.drift, kept.shape)
+
+
+def _are_enough(fits: "Fits", name: str, number: int, stored: int) -> bool:
+    """Say whether to draw a group from this many stored trials, rather than solve for them all."""
+    if stored >= min(fits.study.sizes[number], _ENOUGH_TRIALS):
+        return True
+    return stored > 0 and callable(fits.model(name, group_keys(fits)[number]).drift)
+
+
+def _best(fits: "Fits", names: list[str], number: int | None) -> str:
+    if number is None:
+        scores = fits.comparison()["aic"]
+    else:
+        count = len(fits.optima)
+        scores = fits.table[number * count :][:count].set_index("boundary")["aic"]
+    return str(scores[names].fillna(np.inf).idxmin())
+
+
+def compare(fits: "Fits", names: list[str], number: int | None) -> Comparison:
+    """Gather one group's trials, or with None those of all the groups that every boundary fits."""
+    trials, reference = fits.study.trials, _best(fits, names, number)
+    stored = fits.predictions.get(reference) if set(names) <= set(fits.predictions) else None
+    if stored is not None:
+        kept = np.full(stored.rows.size, True)
+        if number is not None:
+            kept = trials.group_of_trial[stored.rows] == number
+        if number is None or _are_enough(fits, reference, number, kept.sum()):
+            rows = stored.rows[kept]
+            models = {n: _stored(fits.predictions[n], kept, trials.deadline) for n in names}
+            data = (rows, trials.rt[rows], trials.choice[rows], stored.times)
+            return Comparison(*data, models, reference, stored.drift[kept])
+    if number is None:
+        raise ValueError("no group has estimates under every boundary, so give a group to draw")
+
+    members = fits.study.members[number]
+    kept = np.sort(np.random.default_rng(0).permutation(members.size)[:_ENOUGH_TRIALS])
+    rows = members[kept]
+    times = np.linspace(0, 1.1 * np.quantile(trials.rt[rows], 0.98), 121)
+    solved = {name: _solved(fits, name, number, kept, times) for name in names}
+    models = {name: outcomes for name, (outcomes, _) in solved.items()}
+    data = (rows, trials.rt[rows], trials.choice[rows], times)
+    return Comparison(*data, models, reference, solved[reference][1])
+
+
+def share_and_interval(hits: Any, counts: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return shares, and how far their 95% Wilson intervals reach down and up."""
+    counts, z = np.where(counts, counts, np.nan), 1.96
+    share = hits / counts
+    middle = (hits + z**2 / 2) / (counts + z**2)
+    half = z * np.sqrt(counts * share * (1 - share) + z**2 / 4) / (counts + z**2)
+    return share, np.abs([share - (middle - half), middle + half - share])

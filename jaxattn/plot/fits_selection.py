@@ -1,0 +1,82 @@
+"""Which fits to draw, where, and in which colours."""
+
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from matplotlib.axes import Axes
+
+from jaxattn.plot.common import label
+from jaxattn.tables.table import listing
+
+if TYPE_CHECKING:
+    from jaxattn.fitting.results import Fits
+
+Boundaries = str | Sequence[str] | None
+
+_COLOURS = {
+    "constant": "#7f7f7f",
+    "linear": "#009E73",
+    "exponential": "#E69F00",
+    "hyperbolic": "#0072B2",
+    "weibull": "#CC79A7",
+    "optimal": "#D55E00",
+    "spline": "#5D3A9B",
+}
+_OTHER_COLOURS = ("#56B4E9", "#882255", "#999933", "#44AA99")
+
+
+def long_label(text: str, most: int) -> str:
+    """Like `label`, for titles, which have room for more."""
+    return "".join(label(character).strip() or " " for character in text[:most])
+
+
+def colours(fits: "Fits") -> dict[str, str]:
+    """Give each boundary the same colour in every figure."""
+    others = itertools.cycle(_OTHER_COLOURS)
+    return {name: _COLOURS.get(name) or next(others) for name in fits.optima}
+
+
+def group_keys(fits: "Fits") -> list[tuple[Any, ...]]:
+    """List each group's labels."""
+    return list(fits.study.trials.groups.itertuples(index=False, name=None)) or [()]
+
+
+def group_number(fits: "Fits", group: object) -> int | None:
+    """Find a group by its label, or its tuple of labels. None stands for them all."""
+    keys, key = group_keys(fits), group if isinstance(group, tuple) else (group,)
+    if group is None:
+        return None
+    if key not in keys:
+        known = listing(repr(key[0] if len(key) == 1 else key or None) for key in keys)
+        raise ValueError(f"group must be one of {known}, but is {group!r}")
+    return keys.index(key)
+
+
+def boundary_names(fits: "Fits", boundary: Boundaries, number: int | None) -> list[str]:
+    """Check the boundaries that were asked for. By default they are all that have estimates."""
+    groups = slice(None) if number is None else number
+    fitted = [name for name, optima in fits.optima.items() if optima.has_numbers[groups].any()]
+    if not fitted:
+        raise ValueError("there is no fit with estimates to draw: see the statuses in fits.table")
+    names = fitted if boundary is None else [boundary] if isinstance(boundary, str) else boundary
+    if not names or not set(names) <= set(fitted):
+        raise ValueError(
+            f"boundary must be among those with estimates, {listing(fitted)}, but is {boundary!r}"
+        )
+    return list(names)
+
+
+def prepared(axes: Axes | None, title: str, fits: "Fits", number: int | None) -> Axes:
+    """Return the axes to draw on, with a title that names any group."""
+    if axes is None:
+        from matplotlib import pyplot
+
+        axes = pyplot.subplots(figsize=(5.4, 3.9), layout="constrained")[1]
+    if number is not None and (key := group_keys(fits)[number]):
+        columns = fits.study.trials.groups.columns
+        title += ": " + ", ".join(label(f"{c} {k}") for c, k in zip(columns, key, strict=True))
+    # A title with a stated place is not laid out again at each drawing.
+    axes.set_title(title, y=1.0)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes

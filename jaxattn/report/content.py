@@ -1,0 +1,167 @@
+"""What a report says, as plain text, which the terminal and the page both show."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxattn.tables.table import counted, listing
+
+if TYPE_CHECKING:
+    from jaxattn.fitting.results import Fits
+
+_SCORES = {
+    "log_likelihood": "log-likelihood",
+    "aic": "AIC",
+    "bic": "BIC",
+    "cv_log_likelihood": "held-out",
+}
+_WINS = {"best_by_aic": "best AIC", "best_by_bic": "best BIC"}
+_FLAGS = {"at_limit": "on a limit", "weakly_identified": "weakly identified"}
+
+
+class Grid(NamedTuple):
+    """A table of text, whose first column is names."""
+
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+    def columns(self, chosen: list[int]) -> "Grid":
+        """Keep the names and these columns, without the rows that are then empty."""
+        rows = [[row[0], *(row[i] for i in chosen)] for row in self.rows]
+        header = [self.header[i] for i in (0, *chosen)]
+        return Grid(self.title, header, [row for row in rows if set(row[1:]) != {"-"}] or rows)
+
+
+class Problem(NamedTuple):
+    """Something to know before using the numbers. It is grave if fits failed."""
+
+    text: str
+    grave: bool
+
+
+def _number(value: float, form: str) -> str:
+    return "-" if pd.isna(value) else format(value, form)
+
+
+def _with_error(value: float, error: float) -> str:
+    return _number(value, ".4g") + ("" if np.isnan(error) else f" ({error:.2g})")
+
+
+def _group_labels(fits: "Fits", rows: pd.DataFrame) -> list[str]:
+    keys = rows[list(fits.study.trials.groups)].to_numpy(object)
+    return ["/".join(map(str, key)) for key in keys]
+
+
+def _fitted(table: pd.DataFrame) -> list[str]:
+    """Name the columns of estimates, which are those that have one of standard errors."""
+    numbers = table.select_dtypes("number")
+    return [name for name in numbers if f"se_{name}" in numbers and table[name].notna().any()]
+
+
+def comparison(fits: "Fits") -> Grid:
+    """Rank the boundaries."""
+    scores, groups = fits.comparison(), len(fits.study.sizes)
+    shared, title = int(scores["groups"].iloc[0]), "Boundaries, best first"
+    if groups > 1:
+        title += f", summed over {f'{shared} of ' if shared < groups else ''}{groups} groups"
+    formulas = {family.name: family.formula for family in fits.study.options.families}
+    headers = _SCORES | (_WINS if groups > 1 else {})
+    headers = {column: header for column, header in headers.items() if column in scores}
+    rows = [
+        [f"{name}: {formulas[name]}"]
+        + [_number(row[column], ",.0f" if column in _WINS else ",.2f") for column in headers]
+        for name, row in scores.sort_values("aic", kind="stable").iterrows()
+    ]
+    return Grid(title, ["boundary", *headers.values()], rows)
+
+
+def estimates(fits: "Fits") -> Iterator[Grid]:
+    """Yield the estimates with their standard errors, and then any intervals, by method."""
+    over = ", median over groups" if len(fits.study.sizes) > 1 else ""
+    medians = fits.table.groupby("boundary", sort=False).median(numeric_only=True)
+    rows = [
+        [name, *map(_with_error, medians[name], medians[f"se_{name}"])]
+        for name in _fitted(fits.table)
+    ]
+    if rows:
+        yield Grid(f"Estimates (standard errors){over}", ["", *medians.index], rows)
+    intervals = fits.intervals
+    for method, own in () if intervals is None else intervals.groupby("method", sort=False):
+        ends = own.groupby(["parameter", "boundary"], sort=False)[["lower", "upper"]].median()
+        cells, names = dict(zip(ends.index, _spans(ends), strict=True)), own["boundary"].unique()
+        rows = [
+            [parameter, *(cells.get((parameter, name), "-") for name in names)]
+            for parameter in own["parameter"].unique()
+        ]
+        yield Grid(f"Intervals ({method}){over}", ["", *names], rows)
+
+
+def _spans(intervals: pd.DataFrame) -> list[str]:
+    ends = intervals[["lower", "upper"]].to_numpy(float)
+    return [
+        "-" if np.isnan(pair).all() else " to ".join(_number(end, ".4g") for end in pair)
+        for pair in ends
+    ]
+
+
+def by_group(fits: "Fits", boundary: str, most: int) -> Iterator[Grid]:
+    """Yield one boundary's estimates in each of the first groups, and then any intervals."""
+    table = fits.table[fits.table["boundary"] == boundary][:most]
+    names, keys = _fitted(table), "/".join(map(str, fits.study.trials.groups))
+    columns = [
+        _group_labels(fits, table),
+        table["status"],
+        table["n_trials"].map("{:,}".format),
+        [_number(value, ",.2f") for value in table["log_likelihood"]],
+        *(map(_with_error, table[name], table[f"se_{name}"]) for name in names),
+    ]
+    header = [keys, "status", "trials", "log-likelihood", *names]
+    yield Grid("Estimates (standard errors)", header, [*map(list, zip(*columns, strict=True))])
+    if (intervals := fits.intervals) is None:
+        return
+    for method, own in intervals[intervals["boundary"] == boundary].groupby("method", sort=False):
+        places = zip(_group_labels(fits, own), own["parameter"], strict=True)
+        cells, names = dict(zip(places, _spans(own), strict=True)), list(own["parameter"].unique())
+        rows = [[key, *(cells.get((key, name), "-") for name in names)] for key in columns[0]]
+        yield Grid(f"Intervals ({method})", [keys, *names], rows)
+
+
+def tally(fits: "Fits") -> str:
+    """Say how many fits converged, and how accurate they are."""
+    good = fits.table[fits.table["status"] == "converged"]
+    error = f" Largest numerical error: {good['numerical_error'].max():.0e}." if len(good) else ""
+    if len(good) and "log_likelihood_se" in good:
+        error = (
+            f" Largest standard error of a log-likelihood: {good['log_likelihood_se'].max():.2g}."
+            f" Finer paths moved no estimate over {good['estimate_shift'].max():.2f}"
+            " of its standard error."
+        )
+    return f"{len(good):,} of {counted(len(fits.table), 'fit')} converged.{error}"
+
+
+def problems(fits: "Fits", most: int) -> list[Problem]:
+    """List failed fits, then estimates on a limit or weakly identified, then other messages."""
+    table, flags, notes = fits.table, [], []
+
+    def which(rows: pd.DataFrame) -> str:
+        return f" ({listing(_group_labels(fits, rows))})" if fits.study.trials.groups.size else ""
+
+    for column, state in _FLAGS.items():
+        flagged = table.assign(**{column: table[column].fillna("").str.split()}).explode(column)
+        for (boundary, name), rows in flagged.groupby(["boundary", column], sort=False):
+            text = f"{boundary}: {name} is {state} in {counted(len(rows), 'fit')}{which(rows)}."
+            flags.append(Problem(text, False))
+    table = table.fillna({"message": ""})
+    noted = table[(table["message"] != "") | (table["status"] != "converged")]
+    for key, rows in noted.groupby(["boundary", "status", "message"], sort=False):
+        boundary, status, message = key
+        text = f"{boundary}: {counted(len(rows), 'fit')} {status}{which(rows)}. {message}"
+        notes.append(Problem(text, status != "converged"))
+    found = sorted([*flags, *notes], key=lambda problem: not problem.grave)
+    if rest := found[most:]:
+        text = f"{len(rest):,} more of these are in fits.csv."
+        return [*found[:most], Problem(text, rest[0].grave)]
+    return found

@@ -1,0 +1,76 @@
+"""The report's figures, each with words for those who cannot see it."""
+
+import functools
+import io
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jaxattn import plot
+from jaxattn.plot import fits_boundaries
+from jaxattn.plot.fits_selection import group_keys
+
+if TYPE_CHECKING:
+    from jaxattn.fitting.results import Fits
+
+WIDTH, HEIGHT = 4.9, 3.7  # in inches, which leaves the text legible on a phone
+_LEVEL = 0.95
+_ARROWS = " An arrowhead marks a model's quantile that is later still."
+_CAPTIONS: dict[Callable[..., Axes], str] = {
+    plot.response_times: "Grey bars are the data and lines the models. The upper choice is "
+    "drawn upward, and the lower downward.",
+    plot.choice_curve: "Points are the data, with 95% intervals, and lines the models.",
+    plot.time_curve: "Quantiles of the responses' times. Points are the data and lines the models.",
+    plot.quantile_probability: "The 10%, 30%, 50%, 70% and 90% times of each kind of response, "
+    "against its share, at each strength of the stimulus. Hollow points are the other responses.",
+    plot.accuracy_by_time: "Points are the data in bins of time, with 95% intervals. Lines are "
+    "the models in the same bins.",
+}
+
+
+class Picture(NamedTuple):
+    """A figure as SVG."""
+
+    svg: bytes
+    alt: str
+    caption: str
+
+
+def _picture(draw: Callable[[Axes], Axes], caption: str) -> Picture:
+    figure, buffer = Figure(figsize=(WIDTH, HEIGHT)), io.BytesIO()
+    axes = draw(figure.add_axes((0.135, 0.135, 0.835, 0.785)))
+    if not axes.get_xlabel():
+        axes.set_position((0.16, 0.24, 0.81, 0.68))  # for slanted names
+    # Without a salt and with a date, the same fit would give a different page each time.
+    with matplotlib.rc_context({"svg.hashsalt": "jaxattn", "svg.fonttype": "path"}):
+        figure.savefig(buffer, format="svg", metadata=dict.fromkeys(("Date", "Creator")))
+    caption += _ARROWS * any(line.get_marker() == "^" for line in axes.lines)
+    series = ", ".join(axes.get_legend_handles_labels()[1])
+    alt = f"{axes.get_title()}. {axes.get_ylabel()} against {axes.get_xlabel() or 'condition'}"
+    return Picture(buffer.getvalue(), f"{alt}, for {series}.".replace(r"\$", "$"), caption)
+
+
+def pictures(fits: "Fits") -> Iterator[Picture]:
+    """Draw the boundaries, the data against the models, and the first groups' bands."""
+    fitted = np.flatnonzero(np.any([optima.has_numbers for optima in fits.optima.values()], 0))
+    if not fitted.size:
+        return
+    draw = functools.partial(fits_boundaries.draw, fits, fits.boundaries(_LEVEL), level=_LEVEL)
+    bands = "The evidence needed to decide at each time. Any bands are pointwise."
+    several = len(group_keys(fits)) > 1
+    pooled = "The evidence needed to decide at each time. Each thin line is a group's."
+    yield _picture(functools.partial(draw, number=None), pooled if several else bands)
+    for curve, caption in _CAPTIONS.items() if fits.predictions else ():
+        # Five lines for each of many boundaries would hide the data.
+        best = fits.comparison()["aic"][list(fits.predictions)].sort_values().index[:2].tolist()
+        boundary = best if curve is plot.quantile_probability else None
+        yield _picture(functools.partial(curve, fits, boundary=boundary), caption)
+    if several:
+        shown = fitted if fitted.size <= 4 else fitted[:2]
+        first = " Only the first two groups are drawn." * (shown.size < fitted.size)
+        for number in shown.tolist():
+            yield _picture(functools.partial(draw, number=number), bands + first)
