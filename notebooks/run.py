@@ -3,6 +3,7 @@
 With no names, it runs them all. A notebook that fails is left as it was.
 """
 
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -25,6 +26,8 @@ def execute(path: Path) -> nbformat.NotebookNode:
     # A user's own kernel named python3 may belong to another environment.
     manager.kernel_spec.argv[0] = sys.executable
     with tempfile.TemporaryDirectory() as folder:
+        if os.name == "posix":  # sockets in a private folder, rather than a port
+            manager.transport, manager.ip = "ipc", f"{folder}/kernel"
         client.execute(cwd=folder, cleanup_kc=True)
     notebook.metadata = nbformat.from_dict(_METADATA)
     return notebook

@@ -50,6 +50,7 @@ class Belief(eqx.Module):
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
+        """The axes before that of the alternatives."""
         return jax.tree.leaves(self)[0].shape[:-1]
 
     def update(
@@ -196,10 +197,12 @@ class Beta(Belief):
 
     @property
     def mean(self) -> Array:
+        """The mean of each chance."""
         return self.a / (self.a + self.b)
 
     @property
     def variance(self) -> Array:
+        """The variance of each chance."""
         count = self.a + self.b
         return self.a / count * self.b / count / (count + 1)
 

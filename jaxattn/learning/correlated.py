@@ -82,6 +82,7 @@ class Correlated(Belief):
 
     @property
     def variance(self) -> Array:
+        """The diagonal of the covariance."""
         diagonal = jnp.diagonal(self.covariance, axis1=-2, axis2=-1)
         return jnp.broadcast_to(diagonal, self.mean.shape)
 

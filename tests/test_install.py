@@ -1,0 +1,85 @@
+"""Installing as a user would, with the Python that runs the tests. It needs a package index."""
+
+import os
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path, PurePosixPath
+
+import pandas as pd
+import pytest
+
+pytestmark = pytest.mark.slow
+ROOT = Path(__file__).parents[1]
+DATA_SUFFIXES = {".csv", ".tsv", ".dat", ".dta", ".parquet", ".xlsx", ".txt", ".pdf"}
+
+
+def run(*command, cwd=None):
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "GIT_"))}
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+    return done.stdout
+
+
+def new_environment(folder, requirement):
+    run(sys.executable, "-m", "venv", folder)
+    scripts = folder / ("Scripts" if os.name == "nt" else "bin")
+    run(scripts / "python", "-m", "pip", "install", "--no-compile", requirement, cwd=folder)
+    return scripts
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """A folder with the sdist, and the wheel built from it."""
+    folder = tmp_path_factory.mktemp("built")
+    run(new_environment(folder / "tools", "build") / "python", "-m", "build", "-o", folder, ROOT)
+    return folder
+
+
+@pytest.fixture
+def wheel(built):
+    return next(built.glob("*.whl"))
+
+
+@pytest.fixture
+def git_url(tmp_path):
+    """The working tree as one commit in a repository of its own, as the tree may have none."""
+    repository = tmp_path / "jaxattn.git"
+    run("git", "init", "--bare", repository)
+    git = ("git", f"--git-dir={repository}", f"--work-tree={ROOT}")
+    run(*git, "add", "--all", cwd=ROOT)
+    author = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    run(*git, *author, "commit", "--no-gpg-sign", "--no-verify", "-m", "The working tree", cwd=ROOT)
+    return f"git+{repository.as_uri()}"
+
+
+def test_the_wheel_holds_the_whole_package_and_nothing_else(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        names = {name for name in archive.namelist() if ".dist-info/" not in name}
+    modules = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("jaxattn/**/*.py")}
+    assert names >= modules | {"jaxattn/py.typed", "jaxattn/stopping/canonical.json"}
+    assert all(name.startswith("jaxattn/") for name in names)
+
+
+def test_the_sdist_holds_no_data(built):
+    with tarfile.open(next(built.glob("*.tar.gz"))) as archive:
+        sizes = {PurePosixPath(file.name.partition("/")[2]): file.size for file in archive}
+    tables = {path: size for path, size in sizes.items() if path.suffix in DATA_SUFFIXES}
+    # The only tables are the manual's invented examples, and reference values.
+    assert {str(path.parent) for path in tables} == {"docs", "tests/reference"}
+    assert max(tables.values()) < 10_000
+    assert max(sizes.values()) < 500_000
+
+
+@pytest.mark.parametrize("source", ["wheel", "git_url"])
+def test_a_new_environment_runs_the_demo(source, tmp_path, request):
+    scripts = new_environment(tmp_path / "new", request.getfixturevalue(source))
+    (work := tmp_path / "work").mkdir()
+    home = run(scripts / "python", "-c", "import jaxattn; print(jaxattn.__file__)", cwd=work)
+    assert Path(home.strip()).resolve().is_relative_to((tmp_path / "new").resolve())
+
+    assert "Recovered (true) values" in run(scripts / "jaxattn", "demo", "--no-cache", cwd=work)
+    fits = pd.read_csv(work / "jaxattn-demo/fits.csv")
+    assert set(fits.status) == {"converged"}
+    assert fits.groupby("boundary").aic.sum().idxmin() == "hyperbolic"
