@@ -7,17 +7,31 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
 
-from benchmarks import attention, ddm_fit, deadline, harness, learning, recovery, stopping
+from benchmarks import (
+    attention,
+    ddm_fit,
+    deadline,
+    gaze,
+    harness,
+    hierarchical,
+    learning,
+    recovery,
+    stopping,
+    sweep,
+)
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--quick", action="store_true", help="only what takes under a minute")
 SUBJECTS = {
     "ddm": ddm_fit,
+    "gaze": gaze,
     "recovery": recovery,
+    "hierarchical": hierarchical,
     "stopping": stopping,
     "attention": attention,
     "learning": learning,
     "deadline": deadline,
+    "sweep": sweep,
 }
 parser.add_argument("--only", choices=SUBJECTS, help="one subject")
 options = parser.parse_args()

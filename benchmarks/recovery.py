@@ -1,4 +1,4 @@
-"""How often intervals cover the truth, and what the spreads over trials cost."""
+"""How often intervals and bands cover the truth, and what a model's features cost."""
 
 from collections.abc import Iterator
 
@@ -10,35 +10,81 @@ import jaxattn
 from benchmarks.harness import Row, median_time, missing, once, verdict
 from jaxattn import ddm
 
-_SUBJECTS = 500
+_SUBJECTS, _TRIALS = 500, 400
 _VALUES = np.array([-1.5, -0.5, 0.5, 1.5])
 _TRUTH = {"drift[value]": 0.7, "g": 0.6, "h": 0.4, "non_decision": 0.3}
 
 
-def _coverage(trials: int, time_outs: float) -> Row:
-    work = f"Recovery, {_SUBJECTS} x {trials:,} trials, hyperbolic, {time_outs:.0%} time-outs"
-    if note := missing("formulaic"):
-        return Row(work, verdict=note)
+def _model() -> ddm.DDM:
     slope, g, h, delay = _TRUTH.values()
-    model = ddm.DDM(slope * _VALUES, ddm.Hyperbolic(g, h), non_decision=delay)
-    shape = (_SUBJECTS, trials // _VALUES.size, _VALUES.size)
-    rt, choice = model.sample(jax.random.key(0), shape)
-    columns = {"subject": np.arange(_SUBJECTS)[:, None, None], "value": _VALUES}
-    columns |= {"rt": rt, "choice": choice}
-    study = pd.DataFrame({name: np.broadcast_to(c, shape).ravel() for name, c in columns.items()})
-    options = {"by": "subject", "drift": "0 + value", "boundary": "hyperbolic", "lapse": 0}
-    options |= {"deadline": study["rt"].quantile(1 - time_outs)} if time_outs else {}
+    return ddm.DDM(slope * _VALUES, ddm.Hyperbolic(g, h), non_decision=delay)
 
-    tables = []
-    seconds = once(lambda: tables.append(jaxattn.fit(study, starts=2, **options).table))
+
+def _study(subjects: int, trials: int) -> pd.DataFrame:
+    shape = (subjects, trials // _VALUES.size, _VALUES.size)
+    rt, choice = _model().sample(jax.random.key(0), shape)
+    columns = {"subject": np.arange(subjects)[:, None, None], "value": _VALUES}
+    columns |= {"rt": rt, "choice": choice}
+    return pd.DataFrame({name: np.broadcast_to(c, shape).ravel() for name, c in columns.items()})
+
+
+def _coverage(time_outs: float) -> Iterator[Row]:
+    work = f"Recovery, {_SUBJECTS} x {_TRIALS} trials, hyperbolic, {time_outs:.0%} time-outs"
+    design = pd.DataFrame({"value": np.resize(_VALUES, _TRIALS)})
+    options = {"drift": "0 + value", "boundary": "hyperbolic", "lapse": 0, "starts": 2}
+    if time_outs:
+        options["deadline"] = _study(100, _TRIALS)["rt"].quantile(1 - time_outs)
+    found = []
+    seconds = once(
+        lambda: found.append(jaxattn.recover(design, _TRUTH, subjects=_SUBJECTS, **options))
+    )
     # A fit with no interval counts as a miss.
-    covered = {
-        name: ((tables[0][name] - true).abs() < 1.96 * tables[0][f"se_{name}"]).mean()
-        for name, true in _TRUTH.items()
+    profile, table = found[0].summary()["coverage"], found[0].fits.table
+    wald = {
+        n: ((table[n] - true).abs() < 1.96 * table[f"se_{n}"]).mean() for n, true in _TRUTH.items()
     }
-    text = ", ".join(f"{name} {share:.1%}" for name, share in covered.items())
-    met = all(0.92 <= share <= 0.98 for share in covered.values())
-    return Row(work, seconds, verdict=verdict(f"95% intervals cover {text}; 92 to 98%", met))
+    texts = [", ".join(f"{name} {each[name]:.1%}" for name in _TRUTH) for each in (profile, wald)]
+    met = profile.between(0.92, 0.98).all()
+    yield Row(f"{work}: profile", seconds, verdict=verdict(f"{texts[0]}; 92 to 98%", met))
+    yield Row(f"{work}: from standard errors", verdict=texts[1])
+
+
+def _band() -> Row:
+    study, found = _study(100, _TRIALS), []
+    options = {
+        "by": "subject",
+        "drift": "0 + value",
+        "non_decision": _TRUTH["non_decision"],
+        "lapse": 0,
+    }
+    seconds = once(lambda: found.append(jaxattn.fit(study, boundary="spline", starts=1, **options)))
+    early, late = (study["rt"] - _TRUTH["non_decision"]).quantile([0.05, 0.95])
+    band = found[0].boundaries().query(f"{early} < t < {late}")
+    true = np.asarray(_model().boundary(band["t"].to_numpy()))
+    covered = ((band["lower"] < true) & (true < band["upper"])).mean()
+    converged = (found[0].table["status"] == "converged").sum()
+    note = f"{converged} converged; the 95% band covers {covered:.1%} of the middle 90% of times"
+    return Row(f"Splines, 100 x {_TRIALS} trials from a hyperbola", seconds, verdict=note)
+
+
+def _speed_cliff() -> Iterator[Row]:
+    study, base = _study(20, _TRIALS), None
+    for title, start in (
+        ("one start", "free"),
+        ("a start for each of 4 conditions", "0 + C(value)"),
+    ):
+
+        def work(start: str = start) -> None:
+            jaxattn.fit(study, by="subject", drift="0 + value", boundary="hyperbolic", start=start)
+
+        first, seconds = once(work), once(work)
+        base = base or seconds
+        yield Row(
+            f"Fit, 20 x {_TRIALS} trials, {title}",
+            seconds,
+            first - seconds,
+            verdict=f"{seconds / base:.1f}x",
+        )
 
 
 def _spreads() -> Iterator[Row]:
@@ -62,8 +108,13 @@ def _spreads() -> Iterator[Row]:
 
 
 def rows(quick: bool) -> Iterator[Row]:
-    if not quick:
-        yield from _spreads()
-        yield from (
-            _coverage(trials, share) for trials, share in ((400, 0), (400, 0.15), (3000, 0))
-        )
+    if quick:
+        return
+    yield from _spreads()
+    if note := missing("formulaic"):
+        yield Row("Fits and recovery studies", verdict=note)
+        return
+    yield from _speed_cliff()
+    yield from _coverage(0)
+    yield from _coverage(0.15)
+    yield _band()

@@ -219,10 +219,12 @@ def _labelled_boundaries(fits: Fits) -> pd.DataFrame:
 
 def render(fits: Fits, title: str | None = None) -> dict[str, bytes]:
     """Return the contents of the output files, by name. `title` heads the figure and summary."""
+    from jaxattn import report
     from jaxattn.plot import fits as plots
     from jaxattn.plot.common import png_bytes
 
     contents = {
+        "report.html": report.html(fits, title).encode(),
         "fits.png": png_bytes(plots.figure(fits, title)),
         "summary.txt": (f"{title}\n{fits!r}\n" if title else f"{fits!r}\n").encode(),
         "boundaries.csv": writing.csv_bytes(_labelled_boundaries(fits)),

@@ -24,8 +24,10 @@ def command(
             print(f"{known}: {dataset.description}\n  {dataset.citation}")
         return
     with reporting_bad_input():
-        dataset, out = datasets.describe(name), out or Path(f"{name}_trials.csv")
+        dataset = datasets.describe(name)
+        out = out or Path(f"{name.partition('-')[0]}_{dataset.rows}.csv")
         writing.check_destination(out.parent, [out.name], overwrite)
         trials = datasets.load(name)
         writing.write_files(out.parent, {out.name: writing.csv_bytes(trials)}, overwrite)
-    print(f"Wrote {len(trials):,} trials to {out}. {dataset.description}\nCite: {dataset.citation}")
+    print(f"Wrote {len(trials):,} {dataset.rows} to {out}. {dataset.description}")
+    print(f"Cite: {dataset.citation}")

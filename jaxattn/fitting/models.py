@@ -62,6 +62,11 @@ def model(
 ) -> ddm.DDM:
     """Return the model of these trials."""
     values = on_trials(design, options, family, estimates, scalars=scalars)
+    for name in ("start", "noise", "lapse"):
+        # One number for all trials spares solves, and a known 0 spares whole terms.
+        values[name] = (
+            np.ravel(values[name])[0] if np.ptp(values[name]) == 0 and not scalars else values[name]
+        )
     boundary, values["noise"] = family.build(values), family.noise(values)
     if own := options.drift:
         values["drift"] = own.build([values[label] for label in own.labels], values)

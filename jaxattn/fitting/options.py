@@ -205,6 +205,12 @@ def _check_together(options: Options, asked: Mapping[str, Any]) -> None:
     delay, width = settings["non_decision"], settings.get("non_decision_range", 0)
     if not isinstance(delay, str) and (delay == 0 if isinstance(width, str) else width > 2 * delay):
         raise InputError("--non-decision-range can be at most twice --non-decision, its centre.")
+    is_rough = asked["fixations"] is not None and isinstance(delay, str) and delay != OBSERVED
+    if is_rough and (delay != FREE or options.shared or options.intervals == "profile"):
+        raise InputError(
+            "With --fixations the likelihood is rough in the non-decision time. So a fitted one "
+            "takes no formula, --shared or --intervals profile. Give --non-decision a number."
+        )
     if "noise" in fitted and any(family.sets_unit for family in options.families):
         raise InputError(
             "--boundary optimal fits its own noise, in the units of the --drift formula. "

@@ -1,20 +1,37 @@
 """From the keywords of `jaxattn.fit` to a checked study."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from jaxattn.fitting import design, layout, options, tabulation
 from jaxattn.fitting.settings import as_names
 from jaxattn.fitting.study import Study
-from jaxattn.tables import formulas, reading, trials
+from jaxattn.tables import fixations, formulas, reading, trials
 from jaxattn.tables.layout import Request
 from jaxattn.tables.table import InputError
 
 
 def _with_fixations(
     plain: design.Design, checked: trials.Trials, asked: Mapping[str, Any]
-) -> design.Design:
-    raise NotImplementedError
+) -> tuple[trials.Trials, design.Design]:
+    neither = asked["look_neither"]
+    read = fixations.read(
+        asked["fixations"],
+        trial=as_names(asked["trial"]),
+        look=asked["look"],
+        duration=asked["duration"],
+        unit=asked["rt_unit"],
+        upper=asked["look_upper"],
+        lower=asked["look_lower"],
+        neither=() if neither is None else neither,
+        order=asked["fixation_order"],
+        choices=(checked.upper, checked.lower),
+        encoding=asked["encoding"],
+        decimal=asked["decimal"],
+    )
+    laid_out = design.with_fixations(plain, checked.table, checked.rt, *read.of(checked.table))
+    return replace(checked, notes=(*checked.notes, *read.notes)), laid_out
 
 
 def study(asked: Mapping[str, Any]) -> Study:
@@ -55,7 +72,7 @@ def study(asked: Mapping[str, Any]) -> Study:
     )
     laid_out = design.build(checked.table, model, checked.group_of_trial, checked.sign)
     if asked["fixations"] is not None:
-        laid_out = _with_fixations(laid_out, checked, asked)
+        checked, laid_out = _with_fixations(laid_out, checked, asked)
     found = Study(checked, model, laid_out)
     found.check_possible()
     layout.check_constraints(found)

@@ -155,3 +155,8 @@ class Fits:
         tally = ", ".join(f"{count} {status}" for status, count in statuses.items())
         comparison = self.comparison().to_string(float_format="{:.2f}".format)
         return "\n".join([*self.description(), f"Fits: {tally}.", "", comparison])
+
+    def _repr_html_(self) -> str:
+        from jaxattn import report
+
+        return report.summary_html(self)

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxattn._numerics import optimiser
 from jaxattn._numerics.optimiser import Box, Objective
-from jaxattn.fitting import sharing, spline
+from jaxattn.fitting import scanning, sharing, spline
 from jaxattn.fitting.kernels import Kind
 from jaxattn.fitting.likelihood import Likelihood
 from jaxattn.fitting.optima import Optima, Status, has_numbers
@@ -142,9 +142,12 @@ class _Search:
         objective, box = self._problems(kind, groups)
         idle, tolerance, shared = self.layout.idle(x), self.tolerance[groups], self.layout.shared
         x[idle] = box.lower[idle] = box.upper[idle] = 0
+        pools, sizes = self.study.pools[groups], self.study.sizes[groups]
+        if self.study.design.gaze is not None and self.study.terms["non_decision"].size:
+            rough = np.isin(np.arange(self.layout.size), self.layout.variables["non_decision"])
+            return scanning.polish(objective, x, box, tolerance, rough, sizes)
         if not shared.any():
             return optimiser.polish(objective, x, box, tolerance)
-        pools, sizes = self.study.pools[groups], self.study.sizes[groups]
         return sharing.polish(objective, x, box, tolerance, shared, pools, sizes)
 
     def _smoothed(self, kind: Kind, groups: np.ndarray, x: np.ndarray) -> optimiser.Minimum:

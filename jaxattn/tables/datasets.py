@@ -6,7 +6,7 @@ pinned commit, and checked against its checksum. Cite the source when you use on
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -23,6 +23,11 @@ def _trials_from_fixations(path: Path) -> pd.DataFrame:
     return fixations.drop_duplicates(["subject", "trial"]).astype("int64").reset_index(drop=True)
 
 
+def _fixations(path: Path) -> pd.DataFrame:
+    columns = ["subject", "trial", "fix_num", "event_duration", "roi"]
+    return pd.read_stata(path, columns=columns).astype("int64")
+
+
 @dataclass(frozen=True)
 class Dataset:
     """Where a data set is, how to check it, and whom to credit."""
@@ -32,9 +37,11 @@ class Dataset:
     description: str
     citation: str
     read: Callable[[Path], pd.DataFrame] = pd.read_csv
+    rows: str = "trials"  # what a row is
 
     @property
     def file_name(self) -> str:
+        """The name of the original file."""
         return self.url.rpartition("/")[2]
 
 
@@ -66,6 +73,12 @@ DATASETS = {
         "influence over decision threshold. Nature Neuroscience 14, 1462-1467.",
     ),
 }
+DATASETS["krajbich2010-fixations"] = replace(
+    DATASETS["krajbich2010"],
+    description="Their fixations. event_duration is in ms, and roi 1 is the left item.",
+    read=_fixations,
+    rows="fixations",
+)
 
 
 def describe(name: str) -> Dataset:
@@ -97,7 +110,7 @@ def fetch(name: str) -> Path:
 
 
 def load(name: str) -> pd.DataFrame:
-    """Return a data set with a row for each trial. `attrs["citation"]` is its source."""
+    """Return a data set as a table. `attrs["citation"]` is its source."""
     dataset = describe(name)
     trials = dataset.read(fetch(name))
     trials.attrs["citation"] = dataset.citation

@@ -9,7 +9,7 @@ import pandas as pd
 from jaxattn.tables import cells, reading
 from jaxattn.tables.layout import Request
 from jaxattn.tables.table import InputError, Table, counted, listing, no_such_column
-from jaxattn.tables.trials import UNITS, _canonical
+from jaxattn.tables.trials import UNITS, canonical
 
 MOST_FIXATIONS = 500
 # Typical fixations last between these, in seconds, so a median outside shows a wrong unit.
@@ -27,7 +27,7 @@ def _keys(table: Table, names: Sequence[str]) -> pd.MultiIndex:
     columns = []
     for name in names:
         codes, spellings = pd.factorize(_filled(table, name))
-        columns.append(np.array([_canonical(spelling) for spelling in spellings], object)[codes])
+        columns.append(np.array([canonical(spelling) for spelling in spellings], object)[codes])
     return pd.MultiIndex.from_arrays(columns)
 
 
@@ -98,10 +98,10 @@ def _meanings(
     choices: tuple[str, str] | None,
 ) -> dict[str, int]:
     """Return the look that each label stands for."""
-    present = {_canonical(label): label for label in table.frame[name].dropna().unique()}
+    present = {canonical(label): label for label in table.frame[name].dropna().unique()}
     if upper is None and lower is None and choices is not None:
         # A code such as 1 need not mean in one column what it means in another, but a word does.
-        words = [_canonical(label) for label in choices]
+        words = [canonical(label) for label in choices]
         if all(word in present and word[:1].isalpha() for word in words):
             upper, lower = (None, None) if {"true", "false"} & set(words) else choices
     if upper is None or lower is None:
@@ -110,12 +110,12 @@ def _meanings(
             "option of the upper choice, and which at the lower, with --look-upper and "
             "--look-lower." + (f" The upper choice is {choices[0]}." if choices else "")
         )
-    meanings = {_canonical(upper): 1, _canonical(lower): -1}
-    others = {_canonical(label) for label in neither}
+    meanings = {canonical(upper): 1, canonical(lower): -1}
+    others = {canonical(label) for label in neither}
     if len(meanings) < 2 or others & set(meanings):
         raise InputError("--look-upper, --look-lower and --look-neither must be different labels.")
     for option, label in (("--look-upper", upper), ("--look-lower", lower)):
-        if _canonical(label) not in present and set(present) - set(meanings):
+        if canonical(label) not in present and set(present) - set(meanings):
             raise InputError(
                 f"{option} {label} is not a label in column {name!r} of {table.sources[0].name}: "
                 f"{listing(present.values())}."
@@ -126,7 +126,7 @@ def _meanings(
 def _looks(table: Table, name: str, meanings: dict[str, int]) -> np.ndarray:
     codes, spellings = pd.factorize(table.frame[name])
     gap = 0 if any(meanings.get(word) == 0 for word in _GAP_WORDS) else np.nan
-    looks = np.array([*(meanings.get(_canonical(s), np.nan) for s in spellings), gap])[codes]
+    looks = np.array([*(meanings.get(canonical(s), np.nan) for s in spellings), gap])[codes]
     if (unknown := np.isnan(looks)).any():
         labels = [str(spellings[code]) if code >= 0 else "NA" for code in np.unique(codes[unknown])]
         raise InputError(

@@ -42,7 +42,7 @@ class Trials:
         return np.where(self.timed_out, 0.0, 2.0 * self.choice - 1)
 
 
-def _canonical(label: object) -> str:
+def canonical(label: object) -> str:
     """Return one spelling for 1, 1.0 and "1", or for Left and left."""
     try:
         return f"{float(str(label)) + 0:.15g}"
@@ -61,7 +61,7 @@ def _default_upper(labels: list[str]) -> str | None:
 
 def _choices(table: Table, name: str, upper: object) -> tuple[np.ndarray, str, str]:
     codes, spellings = pd.factorize(table.frame[name])
-    merged, labels = pd.factorize(np.array([_canonical(spelling) for spelling in spellings]))
+    merged, labels = pd.factorize(np.array([canonical(spelling) for spelling in spellings]))
     codes, labels = merged[codes], [str(label) for label in labels]
     if len(labels) > 2:
         order = np.argsort(-np.bincount(codes), kind="stable")
@@ -75,7 +75,7 @@ def _choices(table: Table, name: str, upper: object) -> tuple[np.ndarray, str, s
         label: label if label.lstrip("-")[:1].isdigit() else str(spellings[np.argmax(merged == i)])
         for i, label in enumerate(labels)
     }
-    chosen = _default_upper(labels) if upper is None else _canonical(upper)
+    chosen = _default_upper(labels) if upper is None else canonical(upper)
     if chosen not in labels and len(labels) == 2:
         raise InputError(
             f"--upper {upper} is not a choice in column {name!r}: {listing(shown.values())}."
@@ -153,8 +153,8 @@ def _timed_out(table: Table, rt: str, choice: str, unit: str | None, deadline: f
 
 def signs(table: Table, name: str, upper: str, lower: str) -> np.ndarray:
     codes, spellings = pd.factorize(table.frame[name])
-    meaning = {_canonical(upper): 1.0, _canonical(lower): -1.0}
-    signs = np.array([meaning.get(_canonical(spelling), 0) for spelling in spellings])[codes]
+    meaning = {canonical(upper): 1.0, canonical(lower): -1.0}
+    signs = np.array([meaning.get(canonical(spelling), 0) for spelling in spellings])[codes]
     if (unknown := signs == 0).any():
         raise InputError(
             f"{table.place(unknown)}: --stimulus column {name!r} has "
