@@ -41,7 +41,7 @@ def host_calls(function, arguments, platforms):
 
 def test_the_check_sees_the_host():
     assert "lapack" in host_calls(jnp.linalg.cholesky, [COVARIANCE], ["cpu"])[0]
-    with pytest.raises((ValueError, NotImplementedError), match="callback|lowering platform"):
+    with pytest.raises((ValueError, NotImplementedError), match=r"callback|lowering platform"):
         host_calls(lambda x: jax.pure_callback(np.sin, x, x), [RT], ["cuda"])
 
 

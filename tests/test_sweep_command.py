@@ -165,7 +165,7 @@ def test_boundaries_against_the_library():
     text = 'kind = "boundary"\ncost = 0.05\nprior_sd = 1\nt = 1\n[grid]\ndeadline = [0.5, 2, 500]'
     belief = table(text, "--overwrite")["belief_boundary"]
     assert 0 == belief[0] < belief[1] < belief[2]
-    assert belief[2] == pytest.approx(stopping.UncertainDifference(0.05, 1).belief(1), rel=1e-3)
+    assert belief[2] == pytest.approx(float(stopping.UncertainDifference(0.05, 1).belief(1)), 1e-3)
 
 
 @pytest.mark.slow

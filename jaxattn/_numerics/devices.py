@@ -1,10 +1,12 @@
-"""What this process may use: cores, and a device's memory."""
+"""What this process may use: cores, a device's memory, and float64."""
 
+import gc
 import math
 import os
 from pathlib import Path
 
 import jax
+import numpy as np
 
 _CONTROL_GROUP = Path("/sys/fs/cgroup")
 
@@ -42,3 +44,19 @@ def device_bytes() -> float:
 def has_float64() -> bool:
     """Say whether float64 is turned on in this thread."""
     return jax.dtypes.canonicalize_dtype(float).itemsize == 8
+
+
+def forget_other_precision() -> None:
+    """Clear JAX's caches if they hold a NumPy array converted for the other precision.
+
+    JAX reuses such a copy for as long as any trace holds it. After a float32 `jax.jit`, a float64
+    trace of the same function would fail, or have constants of only seven digits.
+    """
+    kinds = [kind for kind in np.ndarray.__subclasses__() if kind.__module__.startswith("jax.")]
+    other = np.float32 if has_float64() else np.float64
+    if any(
+        type(each) in kinds and each.dtype == other and each.ndim
+        for each in gc.get_referrers(*kinds)
+    ):
+        jax.clear_caches()
+        gc.collect()

@@ -37,22 +37,6 @@ def _equations(jaxpr: core.Jaxpr, seen: set[int]) -> Iterator[core.JaxprEqn]:
                 yield from _equations(inner, seen)
 
 
-def has_other_precision(program: Any) -> bool:
-    """Say whether a NumPy constant is of floats other than those that this thread makes."""
-    settings = [list(each.params.values()) for each in _equations(program.jaxpr, set())]
-    programs = [
-        program,
-        *(each for each in jax.tree.leaves(settings) if isinstance(each, _PROGRAM)),
-    ]
-    return any(
-        not isinstance(constant, jax.Array)
-        and (dtype := np.asarray(constant).dtype).kind == "f"
-        and dtype != jax.dtypes.canonicalize_dtype(float)
-        for each in programs
-        for constant in getattr(each, "consts", ())
-    )
-
-
 def _text(value: Any, known: dict[int, str]) -> str:
     """Describe a constant or a parameter in full, and alike in every process."""
     if value is None or type(value) in (bool, int, float, str):

@@ -1,6 +1,5 @@
 """A user's function and a design, traced as one program from points' numbers to columns."""
 
-import contextlib
 import inspect
 import math
 from collections.abc import Callable
@@ -11,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxattn._numerics import devices
 from jaxattn.sweeping import inspection, results
 from jaxattn.sweeping.columns import STATUS, Column
 from jaxattn.sweeping.design import KEY, Design
@@ -55,24 +55,9 @@ class Program:
         self._has_axis: list[bool] = []
         self.columns: list[Column] = []
         self.operands = design.operands()
-        if (traced := self._unless_stale()) is None:
-            jax.clear_caches()
-            traced = self._probe()
+        devices.forget_other_precision()
+        traced = jax.make_jaxpr(self.for_platform(None))(self.operands, points_like(_PROBE))
         self.summary = inspection.summarise(traced, _PROBE)
-
-    def _probe(self) -> Any:
-        self._has_axis, self.columns = [], []
-        return jax.make_jaxpr(self.for_platform(None))(self.operands, points_like(_PROBE))
-
-    def _unless_stale(self) -> Any:
-        """Trace, unless JAX serves a NumPy array as it converted it for the other precision.
-
-        It does so while any trace that used the array is cached, as after a float32 `jax.jit`.
-        """
-        with contextlib.suppress(TypeError):
-            traced = self._probe()
-            return None if inspection.has_other_precision(traced) else traced
-        return None
 
     def _call(self, gridded: dict, drawn: dict, key: Array) -> list[Field]:
         result = self._function(**gridded, **drawn, **({KEY: key} if self._wants_key else {}))
