@@ -16,11 +16,13 @@ from jaxattn._numerics.arrays import frozen
 from jaxattn.ddm import _parts
 from jaxattn.ddm._heat import Window
 from jaxattn.ddm._process import Process
+from jaxattn.ddm._series import transform
 
 # Standard deviations that a window spans, and beyond which a boundary is out of reach.
 _WINDOW, _REACH = 4.6, 5.5
-_PROBES = 24
-_RATES = [1.0, 1.0, 1.0, 1.0]
+_ANGLES = np.linspace(0, np.pi / 2, 25)[:, None]
+_SHARES = np.sin(_ANGLES) ** 2
+_RATES = [0.4, 1.4, 1.0, 0.2, 0.25]
 
 
 def with_rate(function: Callable[[Array], Any], t: Array) -> tuple[Any, Any]:
@@ -52,85 +54,112 @@ class Trials(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """What a survey of each trial found.
+    """What a survey found at each of `_SHARES` of each trial."""
 
-    Paths keep near the line from the start that has slope `pace`.
-    """
-
-    pace: Array
-    wander: Array  # how far their speed may be from that pace
+    centre: Array  # of the paths that matter
+    margin: Array  # how far that may be off
+    demand: Array  # the panels wanted so far
     opening: Array  # the share of the trial before a boundary comes within reach
-    shares: Array  # of the trial, at the probes
-    demand: Array  # the panels wanted up to each probe
 
     def knot(self, share: Array) -> Array:
         """Return the share of the trial at which a panel from this one should end, or over 1."""
-        wanted = _interpolate(share, self.shares, self.demand) + 1
-        return _interpolate(wanted, self.demand, self.shares) + (wanted > self.demand[-1])
+        shares = _SHARES.astype(share.dtype)
+        wanted = _interpolate(share, shares, self.demand) + 1
+        return _interpolate(wanted, self.demand, shares) + (wanted > self.demand[-1])
 
 
-def _interpolate(x: Array, known_x: Array, known_y: Array) -> Array:
-    passed = jnp.clip((x - known_x[:-1]) / jnp.maximum(jnp.diff(known_x, axis=0), 1e-20), 0, 1)
-    return (passed * jnp.diff(known_y, axis=0)).sum(0)
+def _interpolate(x: Array, known_x: Any, known_y: Any) -> Array:
+    """Interpolate along the first axis of the known values."""
+    gaps = jnp.maximum(known_x[1:] - known_x[:-1], 1e-20)
+    passed = jnp.clip((x[..., None, :] - known_x[:-1]) * (1 / gaps), 0, 1)
+    return known_y[0] + (passed * (known_y[1:] - known_y[:-1])).sum(-2)
 
 
-def _variance(t: Array, left: Array, hits: bool) -> Array:
-    return t * left / (t + left) if hits else t
+def _running(increments: Array) -> Array:
+    count = len(increments)
+    return transform(np.tri(count + 1, count, -1), increments)
 
 
-def window(trials: Trials, plan: Plan, t: Array, left: Array, height: Array, hits: bool) -> Window:
+def window(plan: Plan, t: Array, left: Array, height: Array, hits: bool) -> Window:
     """Return the depths at which paths may be at time t, with `left` to go.
 
     `hits` says that they end on the boundary. Otherwise they end anywhere.
     """
-    variance = _variance(t, left, hits)
-    centre = jnp.clip(1 - (trials.origin + plan.pace * t) / height, 0, 2)
+    share, shares = t / (t + left), _SHARES.astype(t.dtype)
+    centre, margin = (_interpolate(share, shares, part) for part in (plan.centre, plan.margin))
+    centre = jnp.clip(1 - centre / height, 0, 2)
+    reach = (_WINDOW * jnp.sqrt(share * left if hits else t) + margin) / height
     if hits:
-        centre = jnp.where(left > 0, centre, 0)
-    reach = jnp.maximum((_WINDOW * jnp.sqrt(variance) + plan.wander * variance) / height, 1e-10)
+        centre, reach = jnp.where(left > 0, centre, 0), jnp.where(left > 0, reach, 1e-10)
     top, bottom = jnp.maximum(centre - reach, 0), jnp.minimum(centre + reach, 2)
     return frozen(Window((top + bottom) / 2, (bottom - top) / 2))
 
 
-def survey(trials: Trials, hits: bool, fineness: int, most: int) -> Plan:
-    """Look along each trial, and ask for at most `most` panels."""
-    trials = frozen(trials)
-    end, origin, dtype = trials.end, trials.origin, trials.end.dtype
-    angles = np.linspace(0, np.pi / 2, _PROBES + 1)[:, None]
-    shares, middles = (
-        np.sin(a).astype(dtype) ** 2 for a in (angles, (angles[1:] + angles[:-1]) / 2)
+def _push(excess: Array, hits: bool) -> Array:
+    """Return how far a boundary moves a path that would otherwise pass it by `excess`."""
+    early, late = np.minimum(_SHARES, _SHARES.T), np.maximum(_SHARES, _SHARES.T)
+    covariance = early * (1 - late) if hits else early
+    response = covariance / np.maximum(np.diag(covariance), 1e-9)
+    return (response.astype(excess.dtype)[..., None] * jnp.maximum(excess, 0)).max(1)
+
+
+def _course(trials: Trials, speed: Array, height: Array, hits: bool) -> tuple[Array, Array, Array]:
+    """Return the centre and margin of a `Plan`, and its opening."""
+    shares, angles = _SHARES.astype(height.dtype), _ANGLES.astype(height.dtype)
+    slowest, fastest = speed.min(0), speed.max(0)
+    centre = trials.origin + _running(
+        (slowest + fastest) / 2 * np.diff(shares, axis=0) * trials.end
     )
-    t, last = end * middles, trials.process.height(end)
-    height, slope, bend = trials.shape(t)
-    pace = (last - origin) / end if hits else jnp.zeros_like(end)
-    centre, variance = origin + pace * t, _variance(t, end * (1 - middles), hits)
+    variance = trials.end * shares * (1 - shares if hits else 1)
+    if hits:
+        centre += shares * (height[-1] - centre[-1])
+    down = _push(centre - height, hits)
+    up = _push(down - centre - height, hits)
+    centre += up - down
+    margin = 0.3 * (up + down) + (fastest - slowest).max(0) * variance
 
-    drift = _parts.averaged(trials.process.drift, end * shares[:-1], end * shares[1:])
-    far = jnp.minimum(height, jnp.abs(centre) + 4 * jnp.sqrt(t))
-    across = np.linspace(-1, 1, 2 if _parts.is_linear(trials.process.drift) else 7, dtype=dtype)
-    x = far * across[:, None, None]
+    # Near both ends this ratio goes as the angle or its reciprocal, so it interpolates well.
+    reach = _REACH * jnp.sqrt(variance) + margin
+    nearness = reach / jnp.maximum(height - jnp.abs(centre), 1e-3 * reach + 1e-20)
+    nearness = jnp.where(np.tri(len(shares), dtype=bool)[..., None], nearness, 0).max(1)
+    opening = jnp.sin(_interpolate(jnp.ones_like(trials.end), nearness, angles)) ** 2
+    return centre, margin, jnp.clip(opening, 1e-9, 0.95)
+
+
+def _unsteadiness(force: Array, t: Array) -> Array:
+    """Return the changes in the log of a force, where it is strong enough to matter."""
+    size = jnp.abs(force) + 3e-3 * lax.rsqrt(t) / t
+    change = jnp.abs(force[..., 1:, :] - force[..., :-1, :]) / (
+        size[..., 1:, :] + size[..., :-1, :]
+    )
+    return jnp.pad(2 * change, [(0, 0)] * (force.ndim - 2) + [(1, 0), (0, 0)])
+
+
+def survey(trials: Trials, hits: bool, fineness: int, most: Any) -> Plan:
+    """Look along each trial, and ask for at most `most` panels in it, unless that is None."""
+    trials = frozen(trials)
+    end, process = trials.end, trials.process
+    shares = _SHARES.astype(end.dtype)
+    edges, t = end * shares, end * (shares[1:] + shares[:-1]) / 2
+    heights, (height, slope, bend) = process.height(edges), trials.shape(t)
+
+    drift = _parts.averaged(process.drift, edges[:-1], edges[1:])
+    far = jnp.minimum(height, jnp.abs(trials.origin) + heights[-1] + 4 * jnp.sqrt(t))
+    count = 1 if not callable(drift) else 2 if _parts.is_linear(process.drift) else 7
+    x = far * np.linspace(-1, 1, count, dtype=end.dtype)[:, None, None]
     speed, change = with_rate(lambda t: trials.velocity(drift, t, x), t)
-    wander = speed.max((0, 1)) - speed.min((0, 1)) if hits else jnp.abs(speed).max((0, 1))
-    wander += (jnp.maximum(jnp.abs(centre) - height, 0) / variance).max(0)
-
-    # In deviations, which near both ends go as the angle or its reciprocal.
-    reach = _REACH * jnp.sqrt(variance) + wander * variance
-    nearness = reach / jnp.maximum(height - jnp.abs(centre), 1e-3 * reach)
-    nearness = lax.cummax(jnp.pad(nearness, [(1, 0), (0, 0)]))
-    probes = np.pad((angles[1:] + angles[:-1]) / 2, [(1, 0), (0, 0)]).astype(dtype)
-    opening = jnp.clip(jnp.sin(_interpolate(jnp.ones_like(end), nearness, probes)) ** 2, 1e-9, 0.95)
+    centre, margin, opening = _course(trials, speed, heights, hits)
+    if most is None:
+        return frozen(Plan(centre, margin, edges, opening))
 
     met = jnp.clip((shares[1:] - opening) / np.diff(shares, axis=0), 0, 1)
-    slope, bend = (jnp.where(met > 0, met * jnp.abs(part), 0) for part in (slope, bend))
-    stiffness = jnp.abs(jnp.diff(speed, axis=0)).max(0) * (len(x) - 1) / (2 * far)
-    force = bend + jnp.abs(change).max(0) + stiffness * jnp.abs(speed).max(0)
-    rate = (
-        _RATES[0] * slope / height
-        + _RATES[1] * jnp.sqrt(bend / height)
-        + _RATES[2] * stiffness
-        + _RATES[3] * jnp.cbrt(force) ** 2
+    stiffness = jnp.abs(jnp.diff(speed, axis=0)).max(0, initial=0) * (count - 1) / (2 * far)
+    force = met * jnp.abs(bend) + jnp.abs(change).max(0) + stiffness * jnp.abs(speed).max(0)
+    rate = met * (
+        _RATES[0] * jnp.abs(slope) / height + _RATES[1] * jnp.sqrt(jnp.abs(bend) / height)
     )
-    wanted = fineness * rate * end * np.diff(shares, axis=0) + 1e-4
-    demand = jnp.cumsum(jnp.pad(wanted, [(1, 0), (0, 0)]), 0)
-    demand *= jnp.minimum(most / demand[-1], 1)
-    return frozen(Plan(pace, wander, opening, jnp.asarray(shares), demand))
+    rate += _RATES[2] * stiffness + _RATES[3] * force ** (2 / 3)
+    wanted = rate * jnp.diff(edges, axis=0)
+    wanted += _RATES[4] * (met * _unsteadiness(bend, t) + _unsteadiness(change, t).max(0))
+    demand = _running(fineness * wanted + 1e-4)
+    return frozen(Plan(centre, margin, demand * jnp.minimum(most / demand[-1], 1), opening))

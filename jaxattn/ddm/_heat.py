@@ -7,8 +7,6 @@ its integrand, so a step may be of any length. Every term is positive, so errors
 Trials are on the last axis throughout.
 """
 
-import functools
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,13 +15,11 @@ import numpy as np
 from jax import Array, lax
 from numpy.polynomial import chebyshev, legendre
 
-from jaxattn._numerics.gauss import unit_quadrature
-from jaxattn._numerics.linear import matmul
+from jaxattn.ddm._series import basis, derivative, polynomial, to_chebyshev, to_series, transform
 
 # At this clock both series for the kernel are good to 2e-6 with the terms kept.
 _SWITCH, _MODES = 0.3, 7
 _LOWEST_RATE = np.pi**2 / 8
-_DEVIATIONS = 1.42
 
 
 class Window(NamedTuple):
@@ -37,52 +33,13 @@ class Window(NamedTuple):
         return self.middle + self.half * places.astype(self.half.dtype)[:, None]
 
 
-def nodes(count: int) -> np.ndarray:
-    """Return Chebyshev's nodes, in order."""
-    return chebyshev.chebpts1(count)
+@jax.custom_batching.custom_vmap
+def anywhere(flags: Array) -> Array:
+    """Like `any`, but over a `vmap`'s axis too, so that a `cond` on it stays a `cond`."""
+    return flags.any()
 
 
-def basis(x: Array, count: int) -> Array:
-    """Return the products of T1, T2, T4 and so on: about as well conditioned as Chebyshev's own."""
-    number, product = np.arange(count).reshape(-1, *[1] * x.ndim), jnp.ones((), x.dtype)
-    for bit in range((count - 1).bit_length()):
-        product, x = product * jnp.where(number >> bit & 1, x, 1), 2 * x * x - 1
-    return product
-
-
-def _polynomial(series: Array, x: Array) -> Array:
-    """Sum a series in `basis`, with one multiplication a term."""
-    terms = list(series)
-    while len(terms) > 1:
-        pairs = [terms[i : i + 2] for i in range(0, len(terms), 2)]
-        terms, x = [p[0] + x * p[1] if p[1:] else p[0] for p in pairs], 2 * x * x - 1
-    return terms[0]
-
-
-@functools.cache
-def to_chebyshev(count: int) -> np.ndarray:
-    """Return the matrix from values at `nodes` to Chebyshev coefficients."""
-    return np.linalg.inv(chebyshev.chebvander(nodes(count), count - 1))
-
-
-@functools.cache
-def to_series(count: int) -> np.ndarray:
-    """Return the matrix from values at `nodes` to the coefficients of `basis`."""
-    bits = np.arange(count.bit_length())
-    doubled = np.cos(np.arccos(nodes(count))[:, None, None] * 2**bits)
-    return np.linalg.inv(np.where(np.arange(count)[:, None] >> bits & 1, doubled, 1).prod(-1))
-
-
-@functools.cache
-def derivative(count: int) -> np.ndarray:
-    """Return the matrix that differentiates values at `nodes`."""
-    return chebyshev.chebval(nodes(count), chebyshev.chebder(to_chebyshev(count))).T
-
-
-def transform(matrix: np.ndarray, values: Array) -> Array:
-    """Apply a constant matrix along the first axis."""
-    flat = matmul(matrix.astype(values.dtype), values.reshape(len(values), -1))
-    return flat.reshape(-1, *values.shape[1:])
+anywhere.def_vmap(lambda _, __, flags: (anywhere(flags), False))
 
 
 @jax.custom_jvp
@@ -161,18 +118,27 @@ def masses(values: Array, window: Window) -> tuple[Array, Array, Array]:
 
 def _long_step(values: Array, window: Window, target: Array, clock: Array) -> Array:
     depth, mass, top = masses(values, window)
-    return top + _from_modes((_modes(depth) * mass).sum(1), target, clock)
+    return top + _from_modes((_modes(depth) * mass).sum(1), target, jnp.maximum(clock, _SWITCH))
+
+
+def _rule(points: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return Gauss's rule on (0, 1), drawn toward the middle: thirty times better for a bell."""
+    places, weights = legendre.leggauss(points)
+    return (1 + places * (0.88 + 0.12 * places**2)) / 2, weights * (0.44 + 0.18 * places**2)
 
 
 def _span(
-    parabola: Array, window: Window, target: Array, clock: Array, points: int
+    series: Array, window: Window, target: Array, clock: Array, points: int
 ) -> tuple[Array, Array, Array]:
     """Return where each integrand starts and ends, from its target, and the log of its peak."""
-    scale, (linear, square) = 1 / window.half, parabola
+    scale, (linear, square) = 1 / window.half, series[-2:]
     origin = (target - window.middle) * scale
     variance = clock / jnp.maximum(1 - 4 * square * scale**2 * clock, 0.5)
     centre, spread = (linear + 4 * square * origin) * (scale * variance), jnp.sqrt(variance)
-    deviations = _DEVIATIONS * points**0.5
+    at = jnp.clip(origin + centre * scale, -1, 1)
+    local = polynomial(series[(len(series) - 2) // 2 : -2], at) - linear - 4 * square * at
+    centre += jnp.clip(local * scale * variance, -spread, spread)
+    deviations = 1.47 * points**0.5
 
     def extent(room: Array) -> Array:
         # A boundary pushes the integrand's weight away from itself.
@@ -186,79 +152,103 @@ def _span(
     return first, last, linear * top + square * (2 * top**2 - 1) - peak**2 / (2 * clock)
 
 
-def _short_step(series: Array, window: Window, target: Array, clock: Array, points: int) -> Array:
-    return _quadrature(series, window, target, clock, points, False)[0]
-
-
-def _quadrature(
-    series: Array, window: Window, target: Array, clock: Array, points: int, rates: bool
-) -> Any:
-    """Return L at the targets and, if asked, its derivatives in the series and the clock."""
-    count = (len(series) - 2) // 2
+def _points(
+    series: Array, window: Window, target: Array, clock: Array, span: Any, points: int, rates: bool
+) -> list[Array]:
+    """Return each quadrature's terms and, for `rates`, their places and d/d(log clock)."""
+    count, (first, last, top) = (len(series) - 2) // 2, span
     values, slopes, (linear, square) = series[:count], series[count:-2], series[-2:]
-    first, last, top = _span(series[-2:], window, target, clock, points)
-    rule, weights = unit_quadrature(points)
-    rule, scale = rule.astype(clock.dtype)[:, None, None], 1 / window.half
-    distance = first + (last - first) * rule
+    rule, weights = (a.astype(clock.dtype)[:, None, None] for a in _rule(points))
+    distance, scale, rate = first + (last - first) * rule, 1 / window.half, 2 / clock
     place = (target + distance - window.middle) * scale
     # Off the window, L goes on as its nearest parabola does.
     inside = jnp.clip(place, -1, 1)
-    level = _polynomial(values, inside)
-    level += (place - inside) * (linear + 2 * square * (place + inside))
-    bell = jnp.exp(level - distance**2 * (0.5 / clock) - top)
+    level = polynomial(values, inside) + (place - inside) * (linear + 2 * square * (place + inside))
+    bell = weights * jnp.exp(level - distance**2 * rate / 4 - top)
 
-    def walls(distance: Array, clock: Array) -> Array:
+    def walls(distance: Array, rate: Array) -> Array:
         source = target + distance
-        return source * (2 - source) * _stays(source, target, 2 / clock)
+        return source * (2 - source) * _stays(source, target, rate)
 
-    terms = bell * walls(distance, clock)
-    total = transform(weights[None], terms)[0]
-    unit = (last - first) * lax.rsqrt(2 * np.pi * clock) / (target * (2 - target))
-    value = top + jnp.log(total * unit)
     if not rates:
-        return value, None, None
-
+        return [bell * walls(distance, rate)]
     # The points spread with the clock, or a short step would magnify the quadrature's error.
     early, late = jnp.where(first > -target, first, 0), jnp.where(last < 2 - target, last, 0)
     speed = (early + (late - early) * rule) / 2
-    wall, wall_rate = jax.jvp(walls, (distance, clock), (speed, clock))
-    slope = jnp.where(place == inside, _polynomial(slopes, inside), linear + 4 * square * place)
-    rate = slope * scale * speed + distance * (distance / 2 - speed) * (1 / clock)
-    rate = transform(weights[None], bell * (wall * rate + wall_rate))[0] / total
-    rate += ((late - early) / (last - first) - 1) / 2
-    return value, (terms, place, total), rate / clock
+    wall, wall_change = jax.jvp(walls, (distance, rate), (speed, -rate))
+    slope = jnp.where(place == inside, polynomial(slopes, inside), linear + 4 * square * place)
+    growth = slope * scale * speed + distance * (distance / 2 - speed) * rate / 2
+    # The basis is a product of two short ones, which are cheaper to make than the whole.
+    terms = bell * wall
+    low, high = terms * basis(inside, 4), basis(2 * (2 * inside**2 - 1) ** 2 - 1, count // 4)
+    return [terms, bell * (wall * growth + wall_change), place, low, high]
 
 
-_short_step = jax.custom_jvp(_short_step, nondiff_argnums=(4,))
+class Rates(NamedTuple):
+    """What `pull_back` needs of a step."""
+
+    values: Array  # before it
+    moments: Array  # of each quadrature, in the `basis`, in fours. The first is its total
+    parabola: Array  # likewise, in the two terms that go on off the window
+    by_clock: Array
 
 
-@_short_step.defjvp
-def _short_step_jvp(points: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    # Written out, because autodiff would compile to a kernel for every coefficient.
-    value, (terms, place, total), rate = _quadrature(*primals, points, True)
-    series_change, clock_change = tangents[0], tangents[3]
-    count, inside = (len(series_change) - 2) // 2, jnp.clip(place, -1, 1)
-    terms = terms * unit_quadrature(points)[1].astype(terms.dtype)[:, None, None]
-    moments = sum(t * basis(x, count) for t, x in zip(terms, inside))
-    change = (moments * series_change[:count, None]).sum(0)
-    beyond = terms * (place - inside)
-    change += (
-        sum(beyond) * series_change[-2] + sum(2 * beyond * (place + inside)) * series_change[-1]
-    )
-    return value, change / total + rate * clock_change
-
-
-def step(values: Array, window: Window, target: Array, clock: Array, points: int) -> Array:
-    """Return L at the depths `target`, a time `clock` after it had `values` at a window's nodes.
-
-    Neither the window nor the targets may carry a gradient.
-    """
-    count, level = len(values), lax.stop_gradient(values.mean(0))
-    values, early = values - level, clock < _SWITCH
+def _series(count: int) -> np.ndarray:
+    """Return the matrix from values to the series of L, that of its slope, and its parabola."""
     series = to_series(count)
-    matrix = np.concatenate([series, series @ derivative(count), to_chebyshev(count)[1:3]])
-    short = _short_step(
-        transform(matrix, values), window, target, jnp.minimum(clock, _SWITCH), points
+    return np.concatenate([series, series @ derivative(count), to_chebyshev(count)[1:3]])
+
+
+def step(
+    values: Array, window: Window, target: Array, clock: Array, points: int, rates: bool
+) -> tuple[Array, Rates | None]:
+    """Return L at the depths `target`, a time `clock` after it had `values` at a window's nodes."""
+    count, level = len(values), lax.stop_gradient(values[len(values) // 2])
+    values, early, short = values - level, clock < _SWITCH, jnp.minimum(clock, _SWITCH)
+    series = transform(_series(count), values)
+    span = first, last, top = _span(series, window, target, short, points)
+    # The branch also keeps XLA from fusing the terms into their sum, which is ten times slower.
+    fill = jax.jit(lambda: _points(series, window, target, short, span, points, rates))
+    terms, *more = lax.cond(
+        anywhere(early), fill, lambda: list(map(jnp.ones_like, jax.eval_shape(fill)))
     )
-    long = _long_step(values, window, target, jnp.maximum(clock, _SWITCH))
-    return level + jnp.where(early, short, long)
+    total = sum(terms)
+    unit = (last - first) * lax.rsqrt(2 * np.pi * short) / (target * (2 - target))
+    long = lax.cond(
+        anywhere(~early),
+        lambda: _long_step(values, window, target, clock),
+        lambda: jnp.zeros_like(target),
+    )
+    after = level + jnp.where(early, top + jnp.log(total * unit), long)
+    if not rates:
+        return after, None
+
+    growth, place, low, high = more
+    inside = jnp.clip(place, -1, 1)
+    moments = sum(high[:, None, point] * low[:, point] for point in range(points))
+    beyond = terms * (place - inside)
+    parabola = jnp.stack([sum(beyond), sum(2 * beyond * (place + inside))])
+    free = jnp.where(last < 2 - target, last, 0) - jnp.where(first > -target, first, 0)
+    by_clock = (sum(growth) / total + (free / (last - first) - 1) / 2) / short
+    return after, Rates(values, moments, parabola, by_clock)
+
+
+def pull_back(
+    rates: Rates, window: Window, target: Array, clock: Array, weights: Array
+) -> tuple[Array, Array]:
+    """Return the derivatives of a weighted sum of a step's results, in its values and its clock."""
+    count, early = len(weights), clock < _SWITCH
+    matrix = np.delete(_series(count), slice(count, 2 * count), 0)
+    shares = weights / rates.moments[0, 0]
+    moments, parabola = (
+        sum(part[..., i, :] * shares[i] for i in range(count)) for part in rates[1:3]
+    )
+    by_series = jnp.concatenate([moments.reshape(weights.shape), parabola])
+    short = transform(matrix.T, by_series), sum(weights * rates.by_clock)
+
+    def long() -> Any:
+        result = jax.vjp(lambda v, s: _long_step(v, window, target, s), rates.values, clock)
+        return result[1](weights)
+
+    found = lax.cond(anywhere(~early), long, lambda: short)
+    return jnp.where(early, short[0], found[0]), jnp.where(early, short[1], found[1])

@@ -21,19 +21,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from numpy.polynomial import chebyshev, legendre
+from numpy.polynomial import legendre
 
 from jaxattn._numerics.arrays import frozen
-from jaxattn._numerics.boundary import Boundary
+from jaxattn._numerics.boundary import Boundary, GentleBoundary
 from jaxattn._numerics.estimate import Estimate
 from jaxattn._numerics.gauss import unit_quadrature
-from jaxattn.ddm import _course, _heat, _parts
+from jaxattn.ddm import _chain, _course, _heat, _parts, _series
 from jaxattn.ddm._course import Plan, Trials, with_rate
-from jaxattn.ddm._heat import Window, transform
+from jaxattn.ddm._heat import Window
 from jaxattn.ddm._process import Process
+from jaxattn.ddm._series import transform
 from jaxattn.ddm.drifts import Piecewise
 
-_T = dict(nodes=16, points=12, steps=4)
+_T = dict(nodes=16, points=10, steps=4)
 
 
 class _Sizes(NamedTuple):
@@ -41,7 +42,8 @@ class _Sizes(NamedTuple):
     points: int  # of each node's quadrature
     profile: int  # nodes of A and V
     steps: int  # in a panel
-    knots: int  # the most panels beyond one for each segment
+    knots: int  # spare panels; a trial with few switches may have thrice as many
+    smooth: bool  # the drift and the boundary are known to be, between switches
 
 
 def _sizes(process: Process, resolution: int) -> _Sizes:
@@ -52,16 +54,18 @@ def _sizes(process: Process, resolution: int) -> _Sizes:
         _T["points"] + 4 * (resolution - 1),
         3 if _parts.is_linear(process.drift) else 12 + 12 * resolution,
         1 if exact else min(_T["steps"] + resolution - 1, 6),
-        0 if exact else (16 if type(process.drift) is Piecewise else 64) * resolution,
+        0 if exact else (7 if type(process.drift) is Piecewise else 18) * resolution,
+        _parts.is_linear(process.drift)
+        and (straight or isinstance(process.boundary, GentleBoundary)),
     )
 
 
-class _State(NamedTuple):
-    """The log density of y at a time, as `_heat` holds it."""
+class _Panel(NamedTuple):
+    """Some steps, and a kick before each and after the last."""
 
-    t: Array
-    values: Array
-    window: Window
+    windows: Window
+    clocks: Array
+    kicks: Array
     error: Array
 
 
@@ -70,26 +74,6 @@ def _lobatto(steps: int) -> tuple[np.ndarray, np.ndarray]:
     polynomial = legendre.Legendre.basis(steps)
     nodes = np.r_[-1, polynomial.deriv().roots(), 1]
     return (nodes + 1) / 2, 1 / (steps * (steps + 1) * polynomial(nodes) ** 2)
-
-
-@functools.cache
-def _antiderivative(count: int) -> np.ndarray:
-    return chebyshev.chebval(_heat.nodes(count), chebyshev.chebint(_heat.to_chebyshev(count))).T
-
-
-@jax.custom_batching.custom_vmap
-def _anywhere(flags: Array) -> Array:
-    """Like `any`, but over a `vmap`'s axis too, so that a `cond` on it stays a `cond`."""
-    return flags.any()
-
-
-_anywhere.def_vmap(lambda _, __, flags: (_anywhere(flags), False))
-
-
-def _tail(values: Array) -> Array:
-    """Return the size of the last Chebyshev coefficients."""
-    values = lax.stop_gradient(values)
-    return jnp.abs(transform(_heat.to_chebyshev(len(values))[-2:], values - values[0])).sum(0)
 
 
 class _March(NamedTuple):
@@ -111,7 +95,7 @@ class _March(NamedTuple):
         switch = _parts.next_switch(self.trials.process.drift, t + self.moment)
         return jnp.where(switch < self.trials.end - self.moment, switch, self.trials.end)
 
-    def begin(self) -> _State:
+    def begin(self) -> tuple[Array, Array, Window]:
         """Take a first step from the start, as long as its closed form holds."""
         trials, drift = self.trials, self.trials.process.drift
         zero = jnp.zeros_like(trials.end)
@@ -121,13 +105,13 @@ class _March(NamedTuple):
         elif type(drift) is not Piecewise:
             t *= lax.stop_gradient(jnp.minimum(3e-4 * jnp.minimum(trials.end, 1) / t, 1))
         first, height = (self.line[0] + self.line[1] * (time - self.opening) for time in (0, t))
-        window = _course.window(trials, self.plan, t, trials.end - t, height, self.hits)
-        depth = window.at(_heat.nodes(self.sizes.nodes))
+        window = _course.window(self.plan, t, trials.end - t, height, self.hits)
+        depth = window.at(_series.nodes(self.sizes.nodes))
         speed = trials.velocity(_parts.averaged(drift, zero, t), t / 2, trials.origin)
         miss = height * (1 - depth) - trials.origin - speed * t
         values = jnp.log(height) - (miss**2 / t + jnp.log(2 * np.pi * t)) / 2
         values += _heat.from_point(1 - trials.origin / first, depth, t / (first * height))
-        return _State(t, values, window, zero)
+        return t, values, window
 
     def _panel_end(self, t: Array) -> Array:
         edge, end = self._edge(t), self.trials.end
@@ -159,13 +143,20 @@ class _March(NamedTuple):
         return jnp.where(unopened, chords, lengths * sum(weights / inner**2))
 
     def _kicks(
-        self, drift: Any, t: Array, shape: Any, weights: Array, spacing: Array
+        self,
+        drift: Any,
+        t: Array,
+        shape: Any,
+        weights: Array,
+        spacing: Array,
+        passed: Array,
+        length: Array,
     ) -> tuple[Array, Array]:
         """Return what each node adds to the log density across the interval, and the error."""
         (height, slope, bend), count = shape, self.sizes.profile
-        y = _heat.nodes(count).astype(t.dtype)[:, None, None]
+        y = _series.nodes(count).astype(t.dtype)[:, None, None]
         speed, change = with_rate(lambda t: self.trials.velocity(drift, t, height * y), t)
-        across, integral = _heat.derivative(count), _antiderivative(count)
+        across, integral = _series.derivative(count), _series.antiderivative(count)
         gradient = transform(across, speed) / height
         gauge = height * (transform(integral, speed) - slope * y**2 / 2)
         growth = height * (bend * y**2 / 2 - transform(integral, change))
@@ -177,23 +168,28 @@ class _March(NamedTuple):
         # Over steps so long that paths forget their past, the corrector's cube becomes a square.
         memory = lax.rsqrt(1 + (0.62 * weights / height**2) ** 2)
         corrector = spacing * memory * (transform(across, growth) / height) ** 2
-        # The rule should integrate the derivatives that it was given. At a kink it does not.
-        turning = change + gradient * slope * y - bend * y
-        missed = (weights * turning).sum(1) - (ends * (speed - slope * y)).sum(1)
-        error = jnp.stack(
-            [
-                jnp.abs(missed).max(0) * jnp.minimum(height.max(0), 3 * jnp.sqrt(t[-1])),
-                corrector.sum(1).max(0),
-                _tail(kicks).sum(0) * (count > 3),
-            ]
-        )
-        return kicks - corrector, lax.stop_gradient(error)
+        kicks -= corrector
+        error = 3 * (corrector * jnp.minimum(weights / height**2, 0.5)).sum(1).max(0)
+        if self.sizes.smooth:
+            return kicks, lax.stop_gradient(error)
 
-    def panel(self, state: _State) -> _State:
-        """Advance each trial that has not ended by one panel."""
-        trials, sizes, dtype = self.trials, self.sizes, state.t.dtype
-        running = state.t < trials.end
-        begin = jnp.where(running, state.t, self.opening)
+        # At a kink or a steep start the rule misses part of the velocity's change. The end nodes
+        # make that up, and its first moment in time too.
+        velocity, turning = speed - slope * y, change + (gradient * slope - bend) * y
+        mean = ((weights * speed).sum(1) - (height[-1] - height[0]) * y[:, 0]) / length
+        last = velocity[:, -1] - mean - (weights * passed * turning).sum(1)
+        first = mean - velocity[:, 0] - (weights * (1 - passed) * turning).sum(1)
+        missed = jnp.where(ends < 0, first[:, None], ends * last[:, None])
+        room = jnp.minimum(height[0], 2 * jnp.sqrt(length))
+        error += 0.01 * room * (jnp.abs(first) + jnp.abs(last)).max(0)
+        error += 0 if count == 3 else 0.3 * _series.tail(kicks).sum(0)
+        return kicks - height * transform(integral, missed), lax.stop_gradient(error)
+
+    def panel(self, now: Array) -> tuple[Array, _Panel]:
+        """Lay the next panel of each trial, and return when it ends. After the last, all is 0."""
+        trials, sizes, dtype = self.trials, self.sizes, now.dtype
+        running = now < trials.end
+        begin = jnp.where(running, now, self.opening)
         end = self._panel_end(begin)
         length, left = end - begin, trials.end - end
         unopened = begin + self.moment < self.opening
@@ -208,32 +204,16 @@ class _March(NamedTuple):
         shape = self._shape(t, unopened)
         clocks = self._clocks(t, -length * jnp.diff(rest, axis=0), shape[0], unopened)
         drift = _parts.held(trials.process.drift, begin + self.moment)
-        kicks, error = self._kicks(drift, t, shape, length * weights, length**3 * spacing)
+        kicks, error = self._kicks(
+            drift, t, shape, length * weights, length**3 * spacing, 1 - rest, length
+        )
 
         windows = _course.window(
-            trials, self.plan, t[1:], left + length * rest[1:], shape[0][1:], self.hits
+            self.plan, t[1:], left + length * rest[1:], shape[0][1:], self.hits
         )
-        series = transform(_heat.to_series(sizes.profile), kicks)
-
-        def kick(series: Array, depth: Array) -> Array:
-            return (series[:, None] * _heat.basis(1 - depth, sizes.profile)).sum(0)
-
-        def step(carry: Any, inputs: Any) -> tuple[Any, Array]:
-            window, clock, series = inputs
-            depth = window.at(_heat.nodes(sizes.nodes))
-            values = _heat.step(*carry, depth, clock, sizes.points) + kick(series, depth)
-            return (values, window), _tail(carry[0])
-
-        # A trial that has ended goes through harmless motions, to keep NaN out of the gradient.
-        window = Window(*(jnp.where(running, part, 1) for part in state.window))
-        values = jnp.where(running, state.values, 0)
-        values += kick(series[:, 0], window.at(_heat.nodes(sizes.nodes)))
-        (values, window), tails = lax.scan(
-            step, (values, window), (windows, clocks, series[:, 1:].swapaxes(0, 1))
-        )
-        error = jnp.concatenate([jnp.broadcast_to(error, (3, len(end))), tails.sum(0)[None]])
-        moved = _State(end, values, window, state.error + error)
-        return jax.tree.map(lambda new, old: jnp.where(running, new, old), moved, state)
+        kicks = transform(_series.to_series(sizes.profile), kicks).swapaxes(0, 1)
+        panel = _Panel(windows, clocks, kicks, error)
+        return jnp.where(running, end, now), jax.tree.map(lambda a: jnp.where(running, a, 0), panel)
 
 
 def solve(trials: Trials, idle: Array, hits: bool, resolution: int) -> Estimate:
@@ -242,26 +222,33 @@ def solve(trials: Trials, idle: Array, hits: bool, resolution: int) -> Estimate:
     `idle` trials cost nothing, and their results mean nothing.
     """
     sizes, end = _sizes(trials.process, resolution), trials.end
-    plan = _course.survey(trials, hits, resolution, max(sizes.knots, 1))
+    switches = _parts.switches(trials.process.drift)
+    count = max(sum(times.shape[-1] for times in switches) + sizes.knots, 3 * sizes.knots, 1)
+    spare = count - 2 - sum((times < end[:, None]).sum(-1) for times in switches)
+    plan = _course.survey(trials, hits, resolution, spare if sizes.knots else None)
     opening = end * plan.opening
     height, slope, _ = trials.shape(opening)
     slope = slope if sizes.steps == 1 else jnp.minimum(slope, 0)
     march = _March(trials, plan, opening, (height, slope), sizes, hits)
-    state = march.begin()
-    state = state._replace(
-        t=jnp.where(idle, end, state.t), error=jnp.zeros((4, len(end)), end.dtype)
+    t, values, window = march.begin()
+
+    lay = jax.checkpoint(jax.jit(march.panel), prevent_cse=False)
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lay, t)[1])
+
+    # Checkpointed again, or every constant of a panel would be stored for each.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def advance(t: Array, _: None) -> tuple[Array, _Panel]:
+        return lax.cond(_heat.anywhere(t < end), lay, lambda t: (t, blank), t)
+
+    t, panels = lax.scan(advance, jnp.where(idle, end, t), length=count)
+    # A panel's first kick joins the last of the panel before it.
+    joined = panels.kicks[:, 1:].at[:-1, -1].add(panels.kicks[1:, 0])
+    values += _chain.kick(panels.kicks[0, 0], window.at(_series.nodes(sizes.nodes)))
+    steps = jax.tree.map(
+        lambda leaf: leaf.reshape(-1, *leaf.shape[2:]),
+        _chain.Steps(panels.windows, panels.clocks, joined),
     )
-
-    @jax.checkpoint
-    def advance(state: _State, _: None) -> tuple[_State, None]:
-        return lax.cond(_anywhere(state.t < end), march.panel, lambda same: same, state), None
-
-    panels = sum(times.shape[-1] for times in _parts.switches(trials.process.drift))
-    panels += sizes.knots + 3 if sizes.knots else 0
-    state = lax.scan(advance, state, length=panels)[0]
+    value, error = _chain.follow(values, window, steps, sizes.points, hits)
     if hits:
-        value = state.values.mean(0) - 2 * jnp.log(trials.process.exact_height(end))
-    else:
-        _, mass, unit = _heat.masses(state.values, state.window)
-        value = jnp.log(mass.sum(0)) + unit
-    return Estimate(value, frozen(jnp.where(state.t < end, jnp.inf, state.error)))
+        value -= 2 * jnp.log(trials.process.exact_height(end))
+    return Estimate(value, frozen(jnp.where(t < end, jnp.inf, error + panels.error.sum(0))))

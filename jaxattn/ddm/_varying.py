@@ -20,14 +20,17 @@ from jaxattn.ddm._process import Process, with_fresh_functions
 if TYPE_CHECKING:
     from jaxattn.ddm.model import DDM
 
-# For log densities, five times the tolerance would be the 1e-3 that is promised.
-_ALLOWANCE = 2
+
+def _strain(error: Array, value: Array) -> Array:
+    """Return the error of a log in units of the stated accuracy."""
+    allowance = 5 if error.dtype == jnp.float64 else 1
+    return frozen(error / (allowance * tolerance(error.dtype, jnp.abs(jnp.nan_to_num(value)))))
 
 
 def _decisions(process: Process, t: Array, side: Array, hits: bool, resolution: int) -> Estimate:
     """Return the log density of a decision at each t, or if not `hits`, of none by then."""
     shape = jnp.broadcast_shapes(t.shape, side.shape, _parts.trial_shape(process))
-    count, most = math.prod(shape), 64 if jax.default_backend() == "cpu" else 8192
+    count, most = math.prod(shape), (32 if jax.default_backend() == "cpu" else 4096) // resolution
     if not count:
         return Estimate(*jnp.zeros((2, *shape), t.dtype))
     chunks = -(-count // most)
@@ -42,7 +45,6 @@ def _decisions(process: Process, t: Array, side: Array, hits: bool, resolution: 
         own = process.with_trials(parameters)
         t, early, late = own.possible_times(t)
         value, error = _marching.solve(Trials(own, side, t), early | late, hits, resolution)
-        error = error[0] + error[2]
         value = jnp.where(late | (early & hits), -jnp.inf, jnp.where(early, 0, value))
         return Estimate(value, jnp.where(early | late, 0, error))
 
@@ -77,8 +79,7 @@ def log_density(model: "DDM", resolution: int, rt: Array, choice: Array) -> tupl
     decided = _decisions(_without(model, missing), rt - model.non_decision, side, True, resolution)
     overlay = _responses.Overlay(model.non_decision, model.lapse, model.lapse_max, None)
     value, error = _responses.with_lapses(decided, overlay, rt)
-    size = jnp.abs(jnp.nan_to_num(value))
-    return Outcome(value, error / (_ALLOWANCE * tolerance(rt.dtype, size))), missing
+    return Outcome(value, _strain(error, value)), missing
 
 
 def survival(model: "DDM", resolution: int, rt: Array) -> tuple[Outcome, Array]:
@@ -91,8 +92,7 @@ def survival(model: "DDM", resolution: int, rt: Array) -> tuple[Outcome, Array]:
     waiting = (1 - model.lapse) * jnp.exp(value)
     total = waiting + model.lapse * (1 - jnp.clip(rt, 0, model.lapse_max) / model.lapse_max)
     error *= jnp.where(waiting > 0, waiting / total, 0)
-    size = jnp.abs(jnp.nan_to_num(jnp.log(total)))
-    return Outcome(total, frozen(error / (_ALLOWANCE * tolerance(rt.dtype, size)))), missing
+    return Outcome(total, _strain(error, jnp.log(total))), missing
 
 
 @eqx.filter_jit
