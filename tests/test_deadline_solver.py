@@ -262,7 +262,7 @@ def test_with_no_time_left_one_declares():
         (lambda p: deadline.solve(p).risk(0.5, [0, -1]), r"state .* 0 to 2, .* index \[1\]"),
         (lambda p: deadline.solve(p).risk(0.5, 0.5), "state must be a whole number"),
         (lambda p: deadline.solve(p).risk(0.5, 0, 5), "time must be a whole number from 0 to 4"),
-        (lambda p: deadline.solve(p).risk([0.5] * 2, [0] * 3), r"broadcast: prior \(2,\)"),
+        (lambda p: deadline.solve(p).risk([0.5] * 2, [0] * 3), r"broadcast together: prior \(2,\)"),
         (lambda p: deadline.solve(p).decide(0.5, 0, 3, earliest=2), "earliest must be at most"),
         (lambda p: deadline.solve(p, points=0), "points must be"),
         (lambda p: deadline.solve(p, tolerance=0), "tolerance must be positive"),
