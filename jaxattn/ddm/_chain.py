@@ -17,6 +17,8 @@ from jaxattn.ddm._heat import Window
 
 # Measured: interpolation errors mostly cancel in the next step's integral.
 _ERROR_PER_TAIL = 0.03
+# Rates are kept for this many steps, since clearing room for more costs more than redoing a few.
+_KEPT = 28
 
 
 class Steps(NamedTuple):
@@ -25,6 +27,12 @@ class Steps(NamedTuple):
     windows: Window  # after the step; they take no gradient
     clocks: Array
     kicks: Array  # series in y = 1 - depth
+
+
+class _State(NamedTuple):
+    values: Array
+    window: Window
+    error: Array
 
 
 def kick(series: Array, depth: Array) -> Array:
@@ -36,33 +44,22 @@ def _at(tree: Any, index: Array) -> Any:
     return jax.tree.map(lambda leaf: lax.dynamic_index_in_dim(leaf, index, keepdims=False), tree)
 
 
-def _sweep(values: Array, window: Window, steps: Steps, points: int, rates: bool) -> Any:
-    """Return the number of steps taken, the last values and window, the error, and any rates."""
-    nodes, clocks = _series.nodes(len(values)), jnp.pad(steps.clocks, [(0, 1), (0, 0)])
+def _put(tree: Any, index: Array, one: Any) -> Any:
+    return jax.tree.map(lambda a, b: lax.dynamic_update_index_in_dim(a, b, index, 0), tree, one)
 
-    @jax.jit
-    def take(values: Array, window: Window, step: Steps) -> Any:
-        depth = step.windows.at(nodes)
-        after, kept = _heat.step(values, window, depth, step.clocks, points, rates)
-        return after + kick(step.kicks, depth), kept
 
-    def advance(state: Any) -> Any:
-        index, values, window, error, record = state
-        step = _at(steps, index)
-        after, kept = take(values, window, step)
-        moved = after, step.windows, error + _ERROR_PER_TAIL * _series.tail(values)
-        moved = jax.tree.map(lambda a, b: jnp.where(step.clocks > 0, a, b), moved, state[1:4])
-        record = jax.tree.map(
-            lambda whole, one: lax.dynamic_update_index_in_dim(whole, one, index, 0), record, kept
-        )
-        return index + 1, *moved, record
+def _count(steps: Steps) -> Array:
+    return _heat.largest((steps.clocks > 0).sum(0, dtype=jnp.uint32))
 
-    record = jax.tree.map(
-        lambda one: jnp.zeros((len(steps.clocks), *one.shape), one.dtype),
-        jax.eval_shape(take, values, window, _at(steps, jnp.uint32(0)))[1],
-    )
-    first = (jnp.uint32(0), values, window, jnp.zeros_like(window.half), record)
-    return lax.while_loop(lambda state: _heat.anywhere(_at(clocks, state[0]) > 0), advance, first)
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _take(state: _State, step: Steps, points: int, rates: bool) -> tuple[_State, Any]:
+    values, window, error = state
+    depth = step.windows.at(_series.nodes(len(values)))
+    after, kept = _heat.step(values, window, depth, step.clocks, points, rates)
+    error += _ERROR_PER_TAIL * _series.tail(values)
+    moved = _State(after + kick(step.kicks, depth), step.windows, error)
+    return jax.tree.map(lambda new, old: jnp.where(step.clocks > 0, new, old), moved, state), kept
 
 
 def _outcome(values: Array, window: Window, hits: bool) -> Array:
@@ -75,31 +72,61 @@ def _outcome(values: Array, window: Window, hits: bool) -> Array:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(3, 4))
 def follow(values: Array, window: Window, steps: Steps, points: int, hits: bool) -> Estimate:
     """Return L at the upper boundary in the end, or if not `hits`, the log of the mass left."""
-    _, values, window, error, _ = _sweep(values, window, steps, points, False)
+    values, window, error = lax.fori_loop(
+        jnp.uint32(0),
+        _count(steps),
+        lambda index, state: _take(state, _at(steps, index), points, False)[0],
+        _State(values, window, jnp.zeros_like(window.half)),
+    )
     return Estimate(_outcome(values, window, hits), error)
 
 
 @follow.defjvp
 def _follow_jvp(points: int, hits: bool, primals: Any, tangents: Any) -> tuple[Estimate, Estimate]:
-    (_, first, steps), (values_change, _, steps_change) = primals, tangents
-    count, values, last, error, record = _sweep(*primals, points, True)
-    value, weigh = jax.vjp(lambda values: _outcome(values, last, hits), values)
-    nodes = _series.nodes(len(values))
-    starts = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), first, steps.windows)
+    (values, window, steps), (values_change, _, steps_change) = primals, tangents
+    count, room, zero = _count(steps), min(_KEPT, len(steps.clocks)), jnp.zeros_like(window.half)
+    windows = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), window, steps.windows)
 
-    def retreat(done: Array, state: Any) -> Any:
-        (weights, *sums), index = state, count - 1 - done
-        step, rates, window = _at((steps, record, starts), index)
-        depth, taken = step.windows.at(nodes), step.clocks > 0
-        by_kick = (weights * _series.basis(1 - depth, len(step.kicks))).sum(1)
-        earlier, by_clock = _heat.pull_back(rates, window, depth, step.clocks, weights)
-        return jnp.where(taken, earlier, weights), *(
-            lax.dynamic_update_index_in_dim(whole, jnp.where(taken, one, 0), index, 0)
-            for whole, one in zip(sums, (by_clock, by_kick), strict=True)
+    def advance(index: Array, carry: Any) -> Any:
+        state, history, record = carry
+        state, rates = _take(state, _at(steps, index), points, True)
+        return state, _put(history, index + 1, state.values), _put(record, index % room, rates)
+
+    def stretch(carry: Any) -> Any:
+        """Sweep forward to `stop`, then back as far as rates are kept."""
+        stop, found, weights, sums, history, record = carry
+        is_first, reach = stop == count, jnp.minimum(stop, room)
+        begin = jnp.where(is_first, 0, stop - reach)
+        state = _State(*_at((history, windows), begin), zero)
+        state, history, record = lax.fori_loop(begin, stop, advance, (state, history, record))
+        value, weigh = jax.vjp(lambda values: _outcome(values, state.window, hits), state.values)
+        found, weights = jax.tree.map(
+            lambda new, old: jnp.where(is_first, new, old),
+            (Estimate(value, state.error), *weigh(zero + 1)),
+            (found, weights),
         )
 
-    state = *weigh(jnp.ones_like(value)), jnp.zeros_like(steps.clocks), jnp.zeros_like(steps.kicks)
-    by_values, by_clocks, by_kicks = lax.fori_loop(jnp.uint32(0), count, retreat, state)
+        def retreat(done: Array, carry: Any) -> Any:
+            (weights, sums), index = carry, stop - 1 - done
+            step, *before = _at((steps, history, windows), index)
+            depth, taken = step.windows.at(_series.nodes(len(values))), step.clocks > 0
+            by_kick = (weights * _series.basis(1 - depth, len(step.kicks))).sum(1)
+            rates = _at(record, index % room)
+            earlier, by_clock = _heat.pull_back(*before, depth, step.clocks, rates, weights)
+            own = jnp.where(taken, by_clock, 0), jnp.where(taken, by_kick, 0)
+            return jnp.where(taken, earlier, weights), _put(sums, index, own)
+
+        weights, sums = lax.fori_loop(jnp.uint32(0), reach, retreat, (weights, sums))
+        return stop - reach, found, weights, sums, history, record
+
+    rates = _take.eval_shape(_State(values, window, zero), _at(steps, count), points, True)[1]
+    record = jax.tree.map(lambda one: jnp.zeros((room, *one.shape), one.dtype), rates)
+    history = jnp.broadcast_to(values, (len(steps.clocks) + 1, *values.shape))
+    sums = jnp.zeros_like(steps.clocks), jnp.zeros_like(steps.kicks)
+    value, weigh = jax.vjp(lambda values: _outcome(values, window, hits), values)
+    carry = count, Estimate(value, zero), *weigh(zero + 1), sums, history, record
+    _, found, by_values, (by_clocks, by_kicks), *_ = lax.while_loop(
+        lambda carry: carry[0] > 0, stretch, carry
+    )
     change = (by_values * values_change).sum(0) + (by_clocks * steps_change.clocks).sum(0)
-    change += (by_kicks * steps_change.kicks).sum((0, 1))
-    return Estimate(value, error), Estimate(change, jnp.zeros_like(error))
+    return found, Estimate(change + (by_kicks * steps_change.kicks).sum((0, 1)), zero)

@@ -1,7 +1,8 @@
 """The course of trials under a varying drift: where their paths can be, and how fast things change.
 
 All is at unit noise, and mirrored so that the response is at the upper boundary. Trials are on the
-last axis. The plan needs no gradient, since an exact solution would not depend on it.
+last axis. The plan needs no gradient, since an exact solution would not depend on it. The weights
+of the demand for panels were tuned on random boundaries and drifts.
 """
 
 from collections.abc import Callable
@@ -22,7 +23,6 @@ from jaxattn.ddm._series import transform
 _WINDOW, _REACH = 4.6, 5.5
 _ANGLES = np.linspace(0, np.pi / 2, 25)[:, None]
 _SHARES = np.sin(_ANGLES) ** 2
-_RATES = [0.4, 1.4, 1.0, 0.2, 0.25]
 
 
 def with_rate(function: Callable[[Array], Any], t: Array) -> tuple[Any, Any]:
@@ -155,11 +155,9 @@ def survey(trials: Trials, hits: bool, fineness: int, most: Any) -> Plan:
     met = jnp.clip((shares[1:] - opening) / np.diff(shares, axis=0), 0, 1)
     stiffness = jnp.abs(jnp.diff(speed, axis=0)).max(0, initial=0) * (count - 1) / (2 * far)
     force = met * jnp.abs(bend) + jnp.abs(change).max(0) + stiffness * jnp.abs(speed).max(0)
-    rate = met * (
-        _RATES[0] * jnp.abs(slope) / height + _RATES[1] * jnp.sqrt(jnp.abs(bend) / height)
-    )
-    rate += _RATES[2] * stiffness + _RATES[3] * force ** (2 / 3)
+    rate = met * (0.4 * jnp.abs(slope) / height + 1.4 * jnp.sqrt(jnp.abs(bend) / height))
+    rate += stiffness + 0.2 * force ** (2 / 3)
     wanted = rate * jnp.diff(edges, axis=0)
-    wanted += _RATES[4] * (met * _unsteadiness(bend, t) + _unsteadiness(change, t).max(0))
+    wanted += 0.25 * (met * _unsteadiness(bend, t) + _unsteadiness(change, t).max(0))
     demand = _running(fineness * wanted + 1e-4)
     return frozen(Plan(centre, margin, demand * jnp.minimum(most / demand[-1], 1), opening))

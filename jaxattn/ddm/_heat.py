@@ -34,12 +34,12 @@ class Window(NamedTuple):
 
 
 @jax.custom_batching.custom_vmap
-def anywhere(flags: Array) -> Array:
-    """Like `any`, but over a `vmap`'s axis too, so that a `cond` on it stays a `cond`."""
-    return flags.any()
+def largest(values: Array) -> Array:
+    """Like `max`, but over a `vmap`'s axis too, so that a branch on it stays a branch."""
+    return values.max()
 
 
-anywhere.def_vmap(lambda _, __, flags: (anywhere(flags), False))
+largest.def_vmap(lambda _, __, values: (largest(values), False))
 
 
 @jax.custom_jvp
@@ -187,7 +187,6 @@ def _points(
 class Rates(NamedTuple):
     """What `pull_back` needs of a step."""
 
-    values: Array  # before it
     moments: Array  # of each quadrature, in the `basis`, in fours. The first is its total
     parabola: Array  # likewise, in the two terms that go on off the window
     by_clock: Array
@@ -210,12 +209,12 @@ def step(
     # The branch also keeps XLA from fusing the terms into their sum, which is ten times slower.
     fill = jax.jit(lambda: _points(series, window, target, short, span, points, rates))
     terms, *more = lax.cond(
-        anywhere(early), fill, lambda: list(map(jnp.ones_like, jax.eval_shape(fill)))
+        largest(early), fill, lambda: list(map(jnp.ones_like, jax.eval_shape(fill)))
     )
     total = sum(terms)
     unit = (last - first) * lax.rsqrt(2 * np.pi * short) / (target * (2 - target))
     long = lax.cond(
-        anywhere(~early),
+        largest(~early),
         lambda: _long_step(values, window, target, clock),
         lambda: jnp.zeros_like(target),
     )
@@ -230,25 +229,25 @@ def step(
     parabola = jnp.stack([sum(beyond), sum(2 * beyond * (place + inside))])
     free = jnp.where(last < 2 - target, last, 0) - jnp.where(first > -target, first, 0)
     by_clock = (sum(growth) / total + (free / (last - first) - 1) / 2) / short
-    return after, Rates(values, moments, parabola, by_clock)
+    return after, Rates(moments, parabola, by_clock)
 
 
 def pull_back(
-    rates: Rates, window: Window, target: Array, clock: Array, weights: Array
+    values: Array, window: Window, target: Array, clock: Array, rates: Rates, weights: Array
 ) -> tuple[Array, Array]:
     """Return the derivatives of a weighted sum of a step's results, in its values and its clock."""
     count, early = len(weights), clock < _SWITCH
     matrix = np.delete(_series(count), slice(count, 2 * count), 0)
     shares = weights / rates.moments[0, 0]
     moments, parabola = (
-        sum(part[..., i, :] * shares[i] for i in range(count)) for part in rates[1:3]
+        sum(part[..., i, :] * shares[i] for i in range(count)) for part in rates[:2]
     )
     by_series = jnp.concatenate([moments.reshape(weights.shape), parabola])
     short = transform(matrix.T, by_series), sum(weights * rates.by_clock)
 
     def long() -> Any:
-        result = jax.vjp(lambda v, s: _long_step(v, window, target, s), rates.values, clock)
+        result = jax.vjp(lambda v, s: _long_step(v, window, target, s), values, clock)
         return result[1](weights)
 
-    found = lax.cond(anywhere(~early), long, lambda: short)
+    found = lax.cond(largest(~early), long, lambda: short)
     return jnp.where(early, short[0], found[0]), jnp.where(early, short[1], found[1])

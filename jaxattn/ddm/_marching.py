@@ -34,8 +34,6 @@ from jaxattn.ddm._process import Process
 from jaxattn.ddm._series import transform
 from jaxattn.ddm.drifts import Piecewise
 
-_T = dict(nodes=16, points=10, steps=4)
-
 
 class _Sizes(NamedTuple):
     nodes: int  # of the density
@@ -48,15 +46,14 @@ class _Sizes(NamedTuple):
 
 def _sizes(process: Process, resolution: int) -> _Sizes:
     straight = isinstance(process.boundary, Boundary) and process.boundary.is_straight
-    exact = straight and type(process.drift) is Piecewise
+    piecewise, linear = type(process.drift) is Piecewise, _parts.is_linear(process.drift)
     return _Sizes(
-        _T["nodes"] + 8 * (resolution - 1),
-        _T["points"] + 4 * (resolution - 1),
-        3 if _parts.is_linear(process.drift) else 12 + 12 * resolution,
-        1 if exact else min(_T["steps"] + resolution - 1, 6),
-        0 if exact else (7 if type(process.drift) is Piecewise else 18) * resolution,
-        _parts.is_linear(process.drift)
-        and (straight or isinstance(process.boundary, GentleBoundary)),
+        nodes=8 + 8 * resolution,
+        points=6 + 4 * resolution,
+        profile=3 if linear else 12 + 12 * resolution,
+        steps=1 if straight and piecewise else min(3 + resolution, 6),
+        knots=0 if straight and piecewise else (7 if piecewise else 18) * resolution,
+        smooth=linear and (straight or isinstance(process.boundary, GentleBoundary)),
     )
 
 
@@ -238,7 +235,7 @@ def solve(trials: Trials, idle: Array, hits: bool, resolution: int) -> Estimate:
     # Checkpointed again, or every constant of a panel would be stored for each.
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def advance(t: Array, _: None) -> tuple[Array, _Panel]:
-        return lax.cond(_heat.anywhere(t < end), lay, lambda t: (t, blank), t)
+        return lax.cond(_heat.largest(t < end), lay, lambda t: (t, blank), t)
 
     t, panels = lax.scan(advance, jnp.where(idle, end, t), length=count)
     # A panel's first kick joins the last of the panel before it.

@@ -52,9 +52,9 @@ class DDM(eqx.Module):
     solver cannot make accurate is NaN too: raise `resolution`.
 
     Attributes:
-        drift: Mean evidence per unit of time. It may be a function (t, x) -> drift of time and
-            evidence, such as `Leaky`. That has no solved density, and so none of these methods:
-            use `simulate_paths` and `path_log_prob`.
+        drift: Mean evidence per unit of time. It may vary within a trial: `Piecewise`, `Leaky`, or
+            any smooth function (t, x) -> drift of time and evidence. Then each trial has a solve
+            of its own, for `log_prob`, `survival` and `cdf`; `simulate_paths` gives the rest.
         boundary: A built-in boundary, or any JAX function or Equinox module t -> b(t).
         noise: Standard deviation of the evidence after one unit of time.
         start: Evidence at time 0, in the boundary's units: 0 is unbiased.
@@ -173,12 +173,15 @@ class DDM(eqx.Module):
         times = on_host(rt)
         return rt, _choice_codes(choice, exempt=~((times > 0) & (times < np.inf)))
 
-    def _integrate(self, function: Callable[..., Array], *settings: int, **arrays: Array) -> Array:
+    def _need_steady_drift(self) -> None:
         if callable(self.drift):
             raise ValueError(
                 "a drift that varies within a trial has only log_prob, survival, and cdf with no "
                 "choice. For anything else, simulate it with ddm.simulate_paths"
             )
+
+    def _integrate(self, function: Callable[..., Array], *settings: int, **arrays: Array) -> Array:
+        self._need_steady_drift()
         self.shape(**arrays)
         result = run(integrated, self, function, settings, *arrays.values())
         choice = arrays.get("choice")
@@ -204,6 +207,8 @@ class DDM(eqx.Module):
 
     def cdf(self, rt: ArrayLike, choice: ArrayLike | None = None) -> Array:
         """Return the probability of a response by rt: this choice, or either if it is None."""
+        if callable(self.drift) and choice is None:
+            return 1 - self.survival(rt)
         return self._integrate(_responses.cdf, rt=as_parameter(rt), choice=_optional_choice(choice))
 
     def survival(self, rt: ArrayLike) -> Array:
@@ -252,6 +257,7 @@ class DDM(eqx.Module):
         `shape` is that of the result, and defaults to that of the parameters. A trial that
         never ends has time inf and choice -1. Times are differentiable in every parameter.
         """
+        self._need_steady_drift()
         shape = self.sample_shape(shape)
         trial = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
         return run(

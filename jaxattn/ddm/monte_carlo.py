@@ -1,4 +1,4 @@
-"""A likelihood by simulation, for models with no solved density."""
+"""A likelihood by simulation, which needs no smoothness of the drift."""
 
 import math
 
