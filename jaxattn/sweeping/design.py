@@ -166,8 +166,8 @@ class Design:
     def at(self, operands: list[Array], point: Array) -> tuple[dict, dict, Array]:
         """Return one point's values from the grid, its random values, and its own key."""
         structure = jax.tree.structure([each.values for each in self._parameters])
-        gridded = {}
-        for each, values in zip(self._parameters, structure.unflatten(operands[1:]), strict=True):
+        tables, gridded = jax.tree.unflatten(structure, operands[1:]), {}
+        for each, values in zip(self._parameters, tables, strict=True):
             place = jax.lax.rem(
                 jax.lax.div(point, np.int32(each.stride)), np.int32(len(each.shown))
             )
@@ -191,6 +191,6 @@ class Design:
             digest = hashlib.sha256(repr((each.column.labels, self._is_table)).encode())
             for leaf in jax.tree.leaves(each.values):
                 digest.update(f"{leaf.dtype.name} {leaf.shape}".encode())
-                digest.update(np.ascontiguousarray(leaf))
+                digest.update(np.ascontiguousarray(leaf).data)
             found[f"values of {each.column.name}"] = digest.hexdigest()
         return found

@@ -22,7 +22,7 @@ _LAPACK = re.compile(
 _ASSUMED_TRIPS = 16
 
 
-def _inner(equation: core.JaxprEqn) -> Iterator[core.Jaxpr]:
+def _inner(equation: core.JaxprEqn) -> Iterator[Any]:
     for value in jax.tree.leaves(list(equation.params.values())):
         if isinstance(value, _PROGRAM):
             yield getattr(value, "jaxpr", value)
@@ -88,8 +88,12 @@ def _digest(program: Any, known: dict[int, str]) -> str:
     return hashlib.sha256(repr([lines, names(jaxpr.outvars)]).encode()).hexdigest()
 
 
+def _shape(variable: Any) -> tuple[int, ...]:
+    return getattr(variable.aval, "shape", ())
+
+
 def _size(variable: Any) -> int:
-    return math.prod(getattr(variable.aval, "shape", ()))
+    return math.prod(_shape(variable))
 
 
 def _bytes(variable: Any) -> int:
@@ -144,7 +148,7 @@ def summarise(program: Any, points: int) -> Summary:
         if equation.primitive.name in _CALLBACKS:
             callbacks.append(getattr(equation.params.get("callback"), "callback_func", None))
         elif _LAPACK.fullmatch(equation.primitive.name):
-            shapes = [each.aval.shape for each in equation.invars]
+            shapes = [_shape(each) for each in equation.invars]
             side = max(max(shape[-2:], default=1) for shape in shapes)
             lapack.append(side**3 * max(math.prod(shape[:-2]) for shape in shapes))
     memory, work = _cost(program.jaxpr, {})
