@@ -186,6 +186,8 @@ def test_the_change_of_coordinates_keeps_the_prior_whatever_the_guide(study):
         slope=random.normal(size=(3, 4)), curvature=roots @ roots.mT
     )
 
+    guide = guide._replace(bend=random.uniform(0.5, 2, guide.bend.shape))
+
     def natural(position):
         point = hierarchy.point(position, guide)
         values = [point.values[name] for parameter in free for name in parameter.priors]

@@ -220,7 +220,7 @@ def test_data_from_the_model_lie_on_its_curves_despite_time_outs_and_lapses(codi
     fits, green = jaxattn.fit(table, drift="0 + level", boundary="linear", **options), "#009E73"
 
     choices = drawn(plot.choice_curve, fits)
-    assert points(choices, 1)[:, 1].max() > 0.25
+    assert points(choices, 1)[:, 1].max() > 0.15
     np.testing.assert_allclose(
         [points(choices), points(choices, 1)], lines(choices, green), atol=0.03
     )

@@ -57,18 +57,18 @@ def _climb(objective: Objective, x: np.ndarray, scale: np.ndarray) -> np.ndarray
 
 
 def _first_rows(study: Study, hierarchy: Hierarchy) -> np.ndarray:
-    """Start at the priors' centres, but with every response possible."""
-    rows = np.tile(hierarchy.centre, (hierarchy.groups, 1))
-    share = 0 if study.terms["lapse"].fixed == 0 else 0.03
-    fastest = np.array([np.quantile(study.trials.rt[own], share) for own in study.members])
-    width = study.terms["non_decision_range"].fixed if "non_decision_range" in study.terms else 0
-    delay = study.terms["non_decision"].fixed or 0.6 * fastest + (width or 0) / 2
+    """Start at the priors' centres, moved so that the fastest and slowest responses can occur."""
+    rows, delay = np.tile(hierarchy.centre, (hierarchy.groups, 1)), study.delay(0.6)
+    slower = np.maximum(study.summary.last / (2 * np.median(study.trials.rt)), 1)
     targets = {"non_decision": delay, "non_decision_range": 0.4 * delay}
+    factors = {"rate": 1 / slower, "h": 1 / slower, "scale": slower}
     for parameter in hierarchy.parameters:
+        design = np.ones((1, 1)) if parameter.matrix is None else parameter.matrix
+        unit = np.linalg.lstsq(design, np.ones(len(design)))[0]
         if parameter.name in targets:
-            design = np.ones((1, 1)) if parameter.matrix is None else parameter.matrix
-            unit = np.linalg.lstsq(design, np.ones(len(design)))[0]
-            rows[:, parameter.place] = np.log(targets[parameter.name])[..., None] * unit
+            rows[:, parameter.place] = np.log(targets[parameter.name])[:, None] * unit
+        elif parameter.name in factors:
+            rows[:, parameter.place] += np.log(factors[parameter.name])[:, None] * unit
     return rows
 
 
@@ -95,7 +95,8 @@ def marginal(hierarchy: Hierarchy, guide: Guide) -> tuple[tuple[Array, Point], A
 def blank(hierarchy: Hierarchy) -> Guide:
     """Return a guide that knows nothing, with the shapes of any other."""
     slope, size = np.zeros((hierarchy.groups, hierarchy.scale.size)), hierarchy.top_size
-    return Guide(slope, slope[..., None] * slope[:, None], np.zeros(size), np.eye(size))
+    straight = np.outer([0.0, 1.0, 1.0], np.ones(hierarchy.size))
+    return Guide(slope, slope[..., None] * slope[:, None], np.zeros(size), np.eye(size), straight)
 
 
 def laplace(
@@ -156,4 +157,22 @@ def refitted(guide: Guide, hierarchy: Hierarchy, top: Any, rows: Any, gradients:
     slope, curvature = _quadratics(curvature, rows.mean(0), gradients.mean(0), scale)
     trust, moves = count / (count + 5 * size), top - top.mean(0)
     covariance = trust * moves.T @ moves / count + (1 - trust) * guide.root @ guide.root.T
-    return Guide(slope, curvature, top.mean(0), np.linalg.cholesky(covariance))
+    return Guide(slope, curvature, top.mean(0), np.linalg.cholesky(covariance), guide.bend)
+
+
+def bent(guide: Guide, positions: np.ndarray, gradients: np.ndarray) -> Guide:
+    """Bend a straight guide, given draws on a first axis and the potential's gradients at them.
+
+    A side's width lies between the reach of its draws and that which its gradients suggest.
+    """
+    shift = np.median(positions, axis=0)
+
+    def width(side: np.ndarray) -> np.ndarray:
+        # A few ideal draws keep a short warm-up from bending much.
+        reach, steepness = ((side * each**2).sum(0) + 5 for each in (positions - shift, gradients))
+        return (reach / steepness) ** 0.25
+
+    left, right = width(positions < shift), width(positions > shift)
+    # The bend reaches its widths only far out, so they are set further apart than measured.
+    lean = (right / left) ** 0.3
+    return guide._replace(bend=np.array([shift, left / lean, right * lean]))

@@ -17,7 +17,7 @@ from jaxattn.bayes.hierarchy import Hierarchy
 from jaxattn.bayes.likelihood import Likelihood
 from jaxattn.bayes.posterior import Posterior, Run
 from jaxattn.bayes.sampling import Chains, Draws, compiled, in_threads, joined
-from jaxattn.fitting.settings import as_names
+from jaxattn.fitting.settings import as_label, as_names
 from jaxattn.tables.reading import Data
 from jaxattn.tables.table import InputError, listing
 
@@ -30,6 +30,7 @@ _SUPPORTED = {
     *("height", "rate", "g", "h", "scale", "shape"),
 }
 _AUTOMATIC_DRAWS = (500, 750, 1000, 1500, 2000, 3000, 4000)
+_HOPELESS_EXCESS = 0.03
 _DRAWS_AT_ONCE = 25
 _MOST_RESTARTS, _RESTART_STEP = 2, 0.6
 _CHECKED_DRAWS = 40
@@ -90,7 +91,9 @@ def _sample(
         named = posterior.named(likelihood, draws.points)
         mixing = diagnostics.by_parameter(named)
         found = diagnostics.worst(mixing, draws.statistics["diverging"], restarts)
-        if found.mixed or found.divergences:
+        # R-hat's excess over 1 falls as 1/count, so a large one shows that more draws are in vain.
+        in_vain = not (found.r_hat - 1) * count < _HOPELESS_EXCESS * counts[-1]
+        if found.mixed or found.divergences or in_vain:
             break
     return Run(likelihood, draws, named, mixing), found
 
@@ -153,7 +156,7 @@ def fit(
     report, times = progress or (lambda *_: None), [time.perf_counter()]
     study = workflow.prepare(table, boundary=boundary, **options)
     with jax.enable_x64(True):
-        free = parameters.free_parameters(study, as_names(shared), priors or {})
+        free = parameters.free_parameters(study, [*map(as_label, as_names(shared))], priors or {})
         likelihood = Likelihood(study, free, resolution)
         sampler = Chains(Hierarchy(free, study.sizes.size), likelihood, chains, seed)
         times.append(time.perf_counter())

@@ -4,7 +4,8 @@ A group's coefficients are population + spread*e, with e standard normal. If its
 were the quadratic b'x - x'Hx/2, then given the population and the spreads S, e would be normal
 with precision P = I + SHS and mean P^-1 S (b - H population). The sampler moves e's standardised
 distance from that mean. So there is no funnel, whether the data say much about a group or little.
-The quadratics only choose the coordinates: the density is the exact one, with its Jacobian.
+A smooth bend then gives each coordinate one width on its left and another on its right. All this
+only chooses the coordinates: the density is the exact one, with its Jacobian.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,6 +26,7 @@ class Guide(NamedTuple):
     curvature: Any  # H, likewise
     centre: Any  # of the unconstrained population values and spreads
     root: Any  # of their covariance
+    bend: Any  # each coordinate's shift, and its widths on the left and on the right
 
     def log_likelihood(self, rows: Array) -> Array:
         """Return the sum of the groups' quadratics."""
@@ -86,8 +88,12 @@ class Hierarchy:
 
     def point(self, position: Array, guide: Guide) -> Point:
         """Carry a position to the model's parameters."""
+        shift, left, right = guide.bend
+        mean, tilt, radius = (left + right) / 2, (right - left) / 2, jnp.sqrt(1 + position**2)
+        log_prior = jnp.log(mean + tilt * position / radius).sum()
+        position = shift + mean * position + tilt * (radius - 1)
         top = guide.centre + (guide.root * position[: self.top_size]).sum(-1)
-        values, log_prior = {}, jnp.zeros(())
+        values = {}
         for variable, (prior, place) in self._priors.items():
             constrain = biject_to(prior.support)
             values[variable] = constrain(top[place])

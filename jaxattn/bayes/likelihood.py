@@ -4,6 +4,7 @@ Trials that share a group, a boundary, a start and a noise level share one solve
 drifts and non-decision times.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from jaxattn._numerics.arrays import chunked_map
 from jaxattn.bayes.distribution import Responses
 from jaxattn.bayes.parameters import LINKS, Parameter
 from jaxattn.fitting.study import Study
+from jaxattn.fitting.timeouts import Tail
 from jaxattn.tables.table import InputError
 
 _NEEDING_A_SOLVE = ("start", "noise", "start_range")
@@ -25,40 +27,27 @@ _MOST_SOLVES = 5000
 _BLOCKS_AT_ONCE = 16
 
 
-class _Slots(NamedTuple):
-    """Trials by block. Padding repeats a real trial, so that its parameters are valid."""
-
-    real: Any
-    rt: Any
-    choice: Any
-    designs: dict[str, Any]
-
-
 class Blocks(NamedTuple):
-    """The trials, laid out with a block on each row."""
+    """The trials, with a block on each row and any time-outs first."""
 
     group: Any
     lapse_max: Any
-    answered: _Slots
-    timed_out: _Slots
+    rt: Any  # NaN in the padding
+    choice: Any
+    designs: dict[str, Any]  # padded with a real trial's, so that the parameters are valid
 
 
-def _pack(cell: np.ndarray, timed_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each block's responses and time-outs as row numbers, with -1 as padding."""
+def _pack(cell: np.ndarray, timed_out: np.ndarray) -> np.ndarray:
+    """Return each block's row numbers, with as little padding of -1 as may be."""
     sizes = np.bincount(cell)
     widths = np.unique(-(-np.unique(sizes)[:, None] // np.arange(1, 9)))
     width = min(widths, key=lambda w: (-(-sizes // w)).sum() * (_SOLVE_COST_IN_TRIALS + w))
-    cells = np.split(np.lexsort((timed_out, cell)), np.cumsum(sizes)[:-1])
+    cells = np.split(np.lexsort((~timed_out, cell)), np.cumsum(sizes)[:-1])
+    counts = -(-sizes // width)
     blocks = [
-        rows[i :: -(-rows.size // width)] for rows in cells for i in range(-(-rows.size // width))
+        rows[i::count] for rows, count in zip(cells, counts, strict=True) for i in range(count)
     ]
-
-    def padded(parts: list[np.ndarray]) -> np.ndarray:
-        most = max(part.size for part in parts)
-        return np.array([np.r_[part, np.full(most - part.size, -1)] for part in parts])
-
-    answered, late = (padded([b[timed_out[b] == kind] for b in blocks]) for kind in (False, True))
-    return answered, late
+    return np.array([np.r_[rows, np.full(width - rows.size, -1)] for rows in blocks])
 
 
 class Likelihood:
@@ -78,48 +67,53 @@ class Likelihood:
                 f"and value of the boundary, start and noise. The limit is {_MOST_SOLVES:,}: "
                 "round their covariates, or fit fewer groups."
             )
-        packed = _pack(cell, trials.timed_out)
-        self._rows = np.hstack(packed)
-        any_row = self._rows.max(1)
-
-        def slots(rows: np.ndarray) -> _Slots:
-            filled = np.where(rows < 0, any_row[:, None], rows)
-            designs = {
-                name: matrix[any_row if name in self._per_block else filled]
-                for name, matrix in matrices.items()
-            }
-            rt = np.where(rows < 0, np.nan, trials.rt[filled])
-            return _Slots(rows >= 0, rt, np.maximum(trials.choice[filled], 0), designs)
-
-        group = trials.group_of_trial[any_row]
-        self.blocks = jax.device_put(Blocks(group, study.lapse_max[group], *map(slots, packed)))
+        self._rows = rows = _pack(cell, trials.timed_out)
+        filled, group = np.where(rows < 0, rows[:, :1], rows), trials.group_of_trial[rows[:, 0]]
+        designs = {
+            name: matrix[rows[:, 0] if name in self._per_block else filled]
+            for name, matrix in matrices.items()
+        }
+        rt = np.where(rows < 0, np.nan, trials.rt[rows])
+        choice = np.where(rows < 0, 0, trials.choice[rows])
+        self._late_slots = int((choice < 0).sum(1).max())
+        self.blocks = jax.device_put(Blocks(group, study.lapse_max[group], rt, choice, designs))
         # Jitted, so that the sampler reuses the trace that the search made.
         self.totals = jax.jit(self._totals)
 
-    def _model(self, row: Array, block: Blocks, slots: _Slots, resolution: int) -> ddm.DDM:
-        values: dict[str, Any] = {}
+    def _values(self, row: Array, block: Blocks) -> dict[str, Any]:
+        """Return every parameter's value in a block."""
+        values: dict[str, Any] = {"lapse_max": block.lapse_max}
         for name, term in self.study.terms.items():
             if term.fixed is not None:
-                values[name] = term.fixed * (
-                    slots.designs[name][..., 0] if name in slots.designs else 1
-                )
+                signs = block.designs[name][..., 0] if name in block.designs else 1
+                values[name] = term.fixed * signs
         for parameter in self.parameters:
-            own, design = row[parameter.place], slots.designs.get(parameter.name)
+            own, design = row[parameter.place], block.designs.get(parameter.name)
             linear = own[0] if design is None else (design * own).sum(-1)
             values[parameter.name] = LINKS[parameter.link](linear)
-        boundary = self.family.boundary(*(values.pop(name) for name in self.family.names))
-        return ddm.DDM(
-            boundary=boundary, lapse_max=block.lapse_max, resolution=resolution, **values
-        )
+        return values
+
+    def _model(self, values: dict[str, Any], resolution: int) -> ddm.DDM:
+        boundary = self.family.boundary(*(values[name] for name in self.family.names))
+        rest = {name: value for name, value in values.items() if name not in self.family.names}
+        return ddm.DDM(boundary=boundary, resolution=resolution, **rest)
 
     def _log_densities(self, row: Array, block: Blocks, resolution: int) -> Array:
-        answered, late = block.answered, block.timed_out
-        model = self._model(row, block, answered, resolution)
-        values = jnp.where(answered.real, model.log_prob(answered.rt, answered.choice), 0)
-        if not late.real.size:
-            return values
-        waiting = self._model(row, block, late, resolution).survival(self.study.trials.deadline)
-        return jnp.append(values, jnp.log(jnp.where(late.real, waiting, 1)))
+        values, slots = self._values(row, block), self._late_slots
+        if not slots:
+            densities = self._model(values, resolution).log_prob(block.rt, block.choice)
+            return jnp.where(jnp.isnan(block.rt), 0, densities)
+        trials = {"rt": block.rt, "choice": block.choice} | {
+            name: jnp.broadcast_to(value, block.rt.shape)
+            for name, value in values.items()
+            if name not in self._per_block
+        }
+        tail = Tail(block.choice[:slots] < 0, block.rt[:slots], resolution)
+        extended = tail.extend(trials)
+        rt, choice = extended.pop("rt"), extended.pop("choice")
+        densities = self._model(values | extended, resolution).log_prob(rt, choice)
+        folded = tail.fold(trials, densities, jnp.zeros_like(densities))[0]
+        return jnp.where(jnp.isnan(block.rt), 0, folded)
 
     def _each_block(
         self, function: Callable[..., Any], rows: Array, blocks: Blocks, *more: Array
@@ -140,21 +134,15 @@ class Likelihood:
 
     def log_densities(self, rows: Array, blocks: Blocks, resolution: int) -> Array:
         """Return the log-likelihood of each slot."""
-        return self._each_block(lambda *own: self._log_densities(*own, resolution), rows, blocks)
+        return self._each_block(
+            functools.partial(self._log_densities, resolution=resolution), rows, blocks
+        )
 
     def simulate(self, rows: Array, blocks: Blocks, seed: Array) -> Array:
         """Draw a time and a choice for each slot."""
 
         def draw(row: Array, block: Blocks, number: Array) -> Array:
-            designs = {
-                name: design
-                if name in self._per_block
-                else jnp.concatenate([design, block.timed_out.designs[name]])
-                for name, design in block.answered.designs.items()
-            }
-            model = self._model(
-                row, block, block.answered._replace(designs=designs), self.resolution
-            )
+            model = self._model(self._values(row, block), self.resolution)
             responses = Responses(model, self.study.trials.deadline)
             key = jax.random.fold_in(jax.random.key(seed), number)
             return responses.expand(self._rows.shape[1:]).sample(key)

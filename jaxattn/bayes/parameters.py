@@ -54,7 +54,8 @@ def _typical_values(study: Study, boundary: str) -> dict[str, tuple[str, float, 
     """Return each parameter's link, typical value, and prior s.d. on the link's scale."""
     time = float(np.median(study.trials.rt))
     noise = float(np.median(study.noise_unit))
-    height = noise * time**0.5
+    reach = abs(study.fixed("start") or 0) + (study.fixed("start_range") or 0) / 2
+    height = max(noise * time**0.5, 2 * reach)
     hyperbolic = boundary == "hyperbolic"
     return {
         "height": ("log", height, 1),
@@ -91,7 +92,7 @@ def _within_groups(matrix: np.ndarray, members: list[np.ndarray]) -> np.ndarray:
     unit = matrix / np.maximum(np.abs(matrix).max(0), 1e-300)
     products = np.array([unit[rows].T @ unit[rows] for rows in members])
     ranks = [np.linalg.matrix_rank(products[:, :n, :n]) for n in range(1, unit.shape[1] + 1)]
-    return np.diff(ranks, axis=0, prepend=0).any(1)
+    return np.diff(ranks, axis=0, prepend=0).max(1) > 0
 
 
 def _default_priors(parameter: Parameter) -> dict[str, Distribution]:

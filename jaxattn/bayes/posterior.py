@@ -201,7 +201,8 @@ class Posterior:
             self.diagnostics,
         )
         settings = [f"{name}: {setting}" for name, setting in study.options.settings.items()]
-        trials = study.trials
+        trials, latest = study.trials, study.options.lapse_max
+        lapses = f"{latest:g} s" if latest else "the group's slowest response"
         chains, draws = self._run.draws.points.top.shape[:2]
         return [
             f"Status: {self.status}.",
@@ -215,6 +216,7 @@ class Posterior:
             *trials.table.notes,
             *trials.notes,
             f"Model: {family.name} boundary {family.formula}; {'; '.join(settings)}.",
+            *[f"Lapses are guesses at a time uniform from 0 to {lapses}."] * study.has_lapses,
             *(f"Prior: {name} ~ {describe_prior(prior)}" for name, prior in self.priors.items()),
         ]
 

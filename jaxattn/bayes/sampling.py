@@ -23,7 +23,7 @@ from jaxattn.fitting.compiling import compiler_options
 MOST_DEPTH = 9
 _UNKNOWN = 1e30  # a potential so high that any valid position replaces it
 _ROUND = 5  # draws of each chain between changes of the step size
-_WINDOW_ENDS = (0.1, 0.35, 0.75)  # shares of the warm-up, after which the guide is refitted
+_WINDOW_ENDS = (0.075, 0.375, 0.775)  # shares of the warm-up: to settle, to refit and to bend
 
 
 class _State(NamedTuple):
@@ -145,23 +145,33 @@ class Chains:
             "could give these trials, or allow for lapses."
         )
 
-    def _advance(self, count: int, chain: int) -> Draws:
+    def _advance(self, count: int, chain: int) -> tuple[_State, Draws]:
         random, draws = self._randoms[chain], []
         for _ in range(count):
             momentum, seed = random.normal(size=self._hierarchy.size), int(random.integers(2**62))
             self._states[chain], draw = self._transition(
                 self._guide, self._states[chain], momentum, seed, self.step_size, MOST_DEPTH
             )
-            draws.append(draw)
+            draws.append((self._states[chain], draw))
         return joined(draws, np.stack, 0)
 
-    def draw(self, count: int) -> Draws:
-        """Take this many more draws from each chain."""
+    def _advance_all(self, count: int) -> tuple[_State, Draws]:
         chains = in_threads(functools.partial(self._advance, count), range(len(self._states)))
         return joined(chains, np.stack, 0)
 
+    def draw(self, count: int) -> Draws:
+        """Take this many more draws from each chain."""
+        return self._advance_all(count)[1]
+
+    def _bend(self, states: _State) -> None:
+        positions, gradients = np.concatenate(states.position), np.concatenate(states.gradient)
+        self._guide = guides.bent(self._guide, positions, gradients)
+        shift, left, right = self._guide.bend
+        moves = states.position[:, -1] - shift
+        self._states = [self._at(move / np.where(move < 0, left, right)) for move in moves]
+
     def _refit(self, points: Point) -> None:
-        top, rows = (each.reshape(-1, *each.shape[2:]) for each in (points.top, points.rows))
+        top, rows = (np.concatenate(each) for each in (points.top, points.rows))
         gradients = np.array(in_threads(lambda draw: self.totals(draw)[1], rows))
         self._guide = guide = guides.refitted(self._guide, self._hierarchy, top, rows, gradients)
         for chain, state in enumerate(self._states):
@@ -173,14 +183,15 @@ class Chains:
         rounds, window = -(-count // _ROUND), []
         ends = [round(share * rounds) for share in _WINDOW_ENDS]
         for finished in range(1, rounds + 1):
-            draws = self.draw(_ROUND)
-            window.append(draws.points)
+            states, draws = self._advance_all(_ROUND)
+            window.append((states, draws.points))
             # The rate of rejection grows as the square of the step size.
             rejection = max(1 - draws.statistics["acceptance_rate"].mean(), 1e-3)
             change = np.clip((1 - acceptance - rejection) / (1 - acceptance), -2, 1)
             self.step_size *= float(np.exp(change / (1 + len(window))))
-            if finished in ends:
-                if finished > ends[0]:
-                    self._refit(joined(window))
-                window = []
+            if finished == ends[1]:
+                self._refit(joined(window)[1])
+            elif finished == ends[2]:
+                self._bend(joined(window)[0])
+            window = [] if finished in ends else window
             progress(min(finished * _ROUND, count), count)

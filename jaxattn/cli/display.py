@@ -80,8 +80,10 @@ def _show_in_parts(grid: content.Grid) -> None:
     widths = [
         max(map(cell_len, column)) + 3 for column in zip(grid.header, *grid.rows, strict=True)
     ]
-    console = _table_console()
-    room, parts = console.width + 3 - min(widths[0], console.width // 2), [[1]]
+    # The names may wrap at their spaces, and fold if they would take half the line.
+    width, words = _table_console().width, (word for row in grid.rows for word in row[0].split())
+    names = min(widths[0], max([17, *map(cell_len, words)]) + 3, width // 2)
+    room, parts = width + 3 - names, [[1]]
     for index in range(2, len(widths)):
         if sum(widths[i] for i in parts[-1]) + widths[index] > room:
             parts.append([])

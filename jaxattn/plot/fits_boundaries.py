@@ -37,7 +37,8 @@ def _across_groups(axes: Axes, curves: pd.DataFrame, colour: str) -> tuple[np.nd
     # A curve ends at its group's slowest decisions. It is held level from there, since a median
     # of the slower groups alone would rise. So the median stops when a third have ended.
     firsts, lasts = np.transpose([line[[0, -1], 0] for line in lines])
-    t = np.linspace(*np.sort([np.median(firsts), np.quantile(lasts, 1 / 3, method="lower")]), 100)
+    first, last = sorted([np.median(firsts), np.quantile(lasts, 1 / 3, method="lower")])
+    t = np.linspace(first, last, 100)
     return t, np.array([np.interp(t, *line.T) for line in lines])
 
 

@@ -118,7 +118,8 @@ def choice_curve(
         own = style | {"color": colours(fits)[name]}
         _draw(axes, x, shares[:, 1] / np.maximum(shares.sum(1), 1e-300), name, **own)
         if trials.deadline:
-            axes.plot(x, 1 - shares.sum(1), **{"linestyle": "--"} | own)
+            own.setdefault("linestyle", "--")
+            axes.plot(x, 1 - shares.sum(1), **own)
     axes.set(ylabel=f"Share of upper choice ({label(trials.upper)})", ylim=(-0.03, 1.03))
     axes.legend(**_LEGEND)
     return axes

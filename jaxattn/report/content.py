@@ -132,7 +132,8 @@ def by_group(fits: "Fits", boundary: str, most: int) -> Iterator[Grid]:
 def tally(fits: "Fits") -> str:
     """Say how many fits converged, and how accurate they are."""
     good = fits.table[fits.table["status"] == "converged"]
-    error = f" Largest numerical error: {good['numerical_error'].max():.0e}." if len(good) else ""
+    largest = f"{good['numerical_error'].max():.0e}".replace("0e+00", "0")
+    error = f" Largest numerical error: {largest}." if len(good) else ""
     if len(good) and "log_likelihood_se" in good:
         error = (
             f" Largest standard error of a log-likelihood: {good['log_likelihood_se'].max():.2g}."

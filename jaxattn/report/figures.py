@@ -64,10 +64,10 @@ def pictures(fits: "Fits") -> Iterator[Picture]:
     several = len(group_keys(fits)) > 1
     pooled = "The evidence needed to decide at each time. Each thin line is a group's."
     yield _picture(functools.partial(draw, number=None), pooled if several else bands)
-    for curve, caption in _CAPTIONS.items() if fits.predictions else ():
+    ranked = fits.comparison()["aic"][list(fits.predictions)].sort_values().index.tolist()
+    for curve, caption in _CAPTIONS.items() if ranked else ():
         # Five lines for each of many boundaries would hide the data.
-        best = fits.comparison()["aic"][list(fits.predictions)].sort_values().index[:2].tolist()
-        boundary = best if curve is plot.quantile_probability else None
+        boundary = ranked[:2] if curve is plot.quantile_probability else None
         yield _picture(functools.partial(curve, fits, boundary=boundary), caption)
     if several:
         shown = fitted if fitted.size <= 4 else fitted[:2]
