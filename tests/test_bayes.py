@@ -170,8 +170,8 @@ def test_a_run_that_fails_a_check_gives_no_estimates(alone, fault, status):
 
 
 def test_a_stuck_or_stray_chain_fails_the_checks(alone):
-    draws = alone[1].to_arviz(log_likelihood=False).posterior[["height"]]
-    draws = draws.to_dataset() if hasattr(draws, "to_dataset") else draws
+    draws = alone[1].to_arviz(log_likelihood=False).posterior["height"].to_dataset()
+    assert diagnostics.worst(diagnostics.by_parameter(draws), np.zeros(1), 0).mixed
     for spoilt in (draws * 0 + 1, draws + 0.1 * (draws["chain"] == 0)):
         assert not diagnostics.worst(diagnostics.by_parameter(spoilt), np.zeros(1), 0).mixed
 
