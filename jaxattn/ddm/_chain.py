@@ -16,7 +16,7 @@ from jaxattn.ddm import _heat, _series
 from jaxattn.ddm._heat import Window
 
 # Measured: interpolation errors mostly cancel in the next step's integral.
-_ERROR_PER_TAIL = 0.03
+_ERROR_PER_TAIL = 0.06
 # Rates are kept for this many steps, since clearing room for more costs more than redoing a few.
 _KEPT = 28
 
@@ -57,7 +57,7 @@ def _take(state: _State, step: Steps, points: int, rates: bool) -> tuple[_State,
     values, window, error = state
     depth = step.windows.at(_series.nodes(len(values)))
     after, kept = _heat.step(values, window, depth, step.clocks, points, rates)
-    error += _ERROR_PER_TAIL * _series.tail(values)
+    error = jnp.sqrt(error**2 + (_ERROR_PER_TAIL * _series.tail(values)) ** 2)
     moved = _State(after + kick(step.kicks, depth), step.windows, error)
     return jax.tree.map(lambda new, old: jnp.where(step.clocks > 0, new, old), moved, state), kept
 

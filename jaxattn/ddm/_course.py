@@ -154,9 +154,9 @@ def survey(trials: Trials, hits: bool, fineness: int, most: Any) -> Plan:
 
     met = jnp.clip((shares[1:] - opening) / np.diff(shares, axis=0), 0, 1)
     stiffness = jnp.abs(jnp.diff(speed, axis=0)).max(0, initial=0) * (count - 1) / (2 * far)
-    force = met * jnp.abs(bend) + jnp.abs(change).max(0) + stiffness * jnp.abs(speed).max(0)
+    force = jnp.abs(change).max(0) + stiffness * jnp.abs(speed).max(0)
     rate = met * (0.4 * jnp.abs(slope) / height + 1.4 * jnp.sqrt(jnp.abs(bend) / height))
-    rate += stiffness + 0.2 * force ** (2 / 3)
+    rate += 0.2 * met * jnp.abs(bend) ** (2 / 3) + stiffness + 1.3 * force ** (2 / 3)
     wanted = rate * jnp.diff(edges, axis=0)
     wanted += 0.25 * (met * _unsteadiness(bend, t) + _unsteadiness(change, t).max(0))
     demand = _running(fineness * wanted + 1e-4)

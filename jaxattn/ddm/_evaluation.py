@@ -227,7 +227,7 @@ def guarded(outcome: Outcome, model: "DDM", parameters: Tree) -> Outcome:
 
 
 def refined(attempt: Callable[[int], Outcome], model: "DDM") -> Any:
-    """Try the model's resolution and, on concrete inputs, finer ones while the error seems large."""
+    """Try the model's resolution and, for concrete inputs, finer ones while errors seem large."""
     resolution = model.resolution
     while True:
         result, strain = attempt(resolution)

@@ -97,7 +97,7 @@ def from_point(source: Array, target: Array, clock: Array) -> Array:
     short, long = jnp.minimum(clock, _SWITCH), jnp.maximum(clock, _SWITCH)
     source, early = jnp.where(clock < _SWITCH, 1, source), source
     free = -((source - target) ** 2 / long + jnp.log(2 * np.pi * long)) / 2
-    stays = jnp.maximum(_stays(early, target, 2 / short), jnp.finfo(clock.dtype).tiny ** 0.4)
+    stays = jnp.maximum(_stays(early, target, 2 / short), jnp.finfo(clock.dtype).tiny ** 0.7)
     return jnp.where(
         clock < _SWITCH,
         jnp.log(stays / (target * (2 - target))),

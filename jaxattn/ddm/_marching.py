@@ -9,29 +9,26 @@ Then phi is Brownian motion, killed at y = +-1, that grows at the rate
     V = b'/(2b) + b b'' y^2/2 - (m^2 + m_x)/2 - (the integral of m_t over x).
 
 A switch of drift changes A alone, so with a straight boundary each segment is one exact step.
-Otherwise V acts in kicks at the Lobatto nodes of a panel. To first order in V that is a Gaussian
-quadrature, and a corrector removes the second-order error (Laskar and Robutel's SBAB schemes). The
-nodes are spaced in the square root of the time left, in which the effect of a kick is smooth.
+Otherwise each trial is cut into panels, in which V acts by kicks between the steps.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from numpy.polynomial import legendre
 
 from jaxattn._numerics.arrays import frozen
 from jaxattn._numerics.boundary import Boundary, GentleBoundary
 from jaxattn._numerics.estimate import Estimate
 from jaxattn._numerics.gauss import unit_quadrature
-from jaxattn.ddm import _chain, _course, _heat, _parts, _series
-from jaxattn.ddm._course import Plan, Trials, with_rate
+from jaxattn.ddm import _chain, _course, _heat, _kicks, _parts, _series
+from jaxattn.ddm._course import Plan, Trials
 from jaxattn.ddm._heat import Window
+from jaxattn.ddm._kicks import Rule
 from jaxattn.ddm._process import Process
-from jaxattn.ddm._series import transform
 from jaxattn.ddm.drifts import Piecewise
 
 
@@ -41,6 +38,7 @@ class _Sizes(NamedTuple):
     profile: int  # nodes of A and V
     steps: int  # in a panel
     knots: int  # spare panels; a trial with few switches may have thrice as many
+    straight: bool
     smooth: bool  # the drift and the boundary are known to be, between switches
 
 
@@ -53,6 +51,7 @@ def _sizes(process: Process, resolution: int) -> _Sizes:
         profile=3 if linear else 12 + 12 * resolution,
         steps=1 if straight and piecewise else min(3 + resolution, 6),
         knots=0 if straight and piecewise else (7 if piecewise else 18) * resolution,
+        straight=straight,
         smooth=linear and (straight or isinstance(process.boundary, GentleBoundary)),
     )
 
@@ -64,13 +63,6 @@ class _Panel(NamedTuple):
     clocks: Array
     kicks: Array
     error: Array
-
-
-@functools.cache
-def _lobatto(steps: int) -> tuple[np.ndarray, np.ndarray]:
-    polynomial = legendre.Legendre.basis(steps)
-    nodes = np.r_[-1, polynomial.deriv().roots(), 1]
-    return (nodes + 1) / 2, 1 / (steps * (steps + 1) * polynomial(nodes) ** 2)
 
 
 class _March(NamedTuple):
@@ -129,87 +121,36 @@ class _March(NamedTuple):
             jnp.where(unopened, 0, bend),
         )
 
-    def _clocks(self, t: Array, lengths: Array, height: Array, unopened: Array) -> Array:
-        chords = lengths / (height[1:] * height[:-1])
-        if self.sizes.steps == 1:
-            return chords
-        nodes, weights = (a.astype(t.dtype)[:, None, None] for a in unit_quadrature(3))
-        inner = self.trials.process.exact_height(
-            jnp.where(unopened, self.opening, t[:-1] + lengths * nodes)
-        )
-        return jnp.where(unopened, chords, lengths * sum(weights / inner**2))
-
-    def _kicks(
-        self,
-        drift: Any,
-        t: Array,
-        shape: Any,
-        weights: Array,
-        spacing: Array,
-        passed: Array,
-        length: Array,
-    ) -> tuple[Array, Array]:
-        """Return what each node adds to the log density across the interval, and the error."""
-        (height, slope, bend), count = shape, self.sizes.profile
-        y = _series.nodes(count).astype(t.dtype)[:, None, None]
-        speed, change = with_rate(lambda t: self.trials.velocity(drift, t, height * y), t)
-        across, integral = _series.derivative(count), _series.antiderivative(count)
-        gradient = transform(across, speed) / height
-        gauge = height * (transform(integral, speed) - slope * y**2 / 2)
-        growth = height * (bend * y**2 / 2 - transform(integral, change))
-        growth -= (speed**2 + gradient) / 2
-        ends = np.r_[-1, np.zeros(self.sizes.steps - 1), 1].astype(t.dtype)[:, None]
-        kicks = weights * growth + ends * (gauge + jnp.log(height) / 2)
-        if self.sizes.steps == 1:
-            return kicks, jnp.zeros_like(t[0])
-        # Over steps so long that paths forget their past, the corrector's cube becomes a square.
-        memory = lax.rsqrt(1 + (0.62 * weights / height**2) ** 2)
-        corrector = spacing * memory * (transform(across, growth) / height) ** 2
-        kicks -= corrector
-        error = 3 * (corrector * jnp.minimum(weights / height**2, 0.5)).sum(1).max(0)
-        if self.sizes.smooth:
-            return kicks, lax.stop_gradient(error)
-
-        # At a kink or a steep start the rule misses part of the velocity's change. The end nodes
-        # make that up, and its first moment in time too.
-        velocity, turning = speed - slope * y, change + (gradient * slope - bend) * y
-        mean = ((weights * speed).sum(1) - (height[-1] - height[0]) * y[:, 0]) / length
-        last = velocity[:, -1] - mean - (weights * passed * turning).sum(1)
-        first = mean - velocity[:, 0] - (weights * (1 - passed) * turning).sum(1)
-        missed = jnp.where(ends < 0, first[:, None], ends * last[:, None])
-        room = jnp.minimum(height[0], 2 * jnp.sqrt(length))
-        error += 0.01 * room * (jnp.abs(first) + jnp.abs(last)).max(0)
-        error += 0 if count == 3 else 0.3 * _series.tail(kicks).sum(0)
-        return kicks - height * transform(integral, missed), lax.stop_gradient(error)
+    def _clocks(self, rule: Rule, height: Array, unopened: Array) -> Estimate:
+        """Return each step's clock, as its chord's times a mean over that chord's clock."""
+        lengths, before, after = rule.steps, height[:-1], height[1:]
+        chords = lengths / (before * after)
+        if self.sizes.straight:
+            return Estimate(chords, jnp.zeros_like(rule.length))
+        nodes, weights = (a.astype(chords.dtype)[:, None, None] for a in unit_quadrature(3))
+        blend = 1 / (nodes * before + (1 - nodes) * after)
+        t = jnp.where(unopened, self.opening, rule.t[:-1] + lengths * nodes * before * blend)
+        ratio = sum(weights * (before * after * blend / self.trials.process.exact_height(t)) ** 2)
+        ratio = jnp.where(unopened, 1, ratio)
+        return Estimate(chords * ratio, 0.1 * (chords * jnp.abs(ratio - 1) ** 3).sum(0))
 
     def panel(self, now: Array) -> tuple[Array, _Panel]:
         """Lay the next panel of each trial, and return when it ends. After the last, all is 0."""
-        trials, sizes, dtype = self.trials, self.sizes, now.dtype
+        trials, sizes = self.trials, self.sizes
         running = now < trials.end
         begin = jnp.where(running, now, self.opening)
         end = self._panel_end(begin)
         length, left = end - begin, trials.end - end
         unopened = begin + self.moment < self.opening
-
-        nodes, weights = (a.astype(dtype)[:, None] for a in _lobatto(sizes.steps))
-        root = lax.stop_gradient(jnp.sqrt(left / (left + length))) if sizes.steps > 1 else 1
-        rest = (1 - nodes) * (1 + root - nodes * (1 - root)) / (1 + root)
-        weights = weights * 2 * (1 - nodes * (1 - root)) / (1 + root)
-        lag = jnp.cumsum(weights, 0) - (1 - rest)
-        spacing = (lag**3 + (weights - lag) ** 3) / 6
-        t = begin + length * (1 - rest)
-        shape = self._shape(t, unopened)
-        clocks = self._clocks(t, -length * jnp.diff(rest, axis=0), shape[0], unopened)
+        rule = _kicks.rule(begin, length, left, sizes.steps)
+        shape = self._shape(rule.t, unopened)
+        clocks = self._clocks(rule, shape[0], unopened)
         drift = _parts.held(trials.process.drift, begin + self.moment)
-        kicks, error = self._kicks(
-            drift, t, shape, length * weights, length**3 * spacing, 1 - rest, length
-        )
-
-        windows = _course.window(
-            self.plan, t[1:], left + length * rest[1:], shape[0][1:], self.hits
-        )
-        kicks = transform(_series.to_series(sizes.profile), kicks).swapaxes(0, 1)
-        panel = _Panel(windows, clocks, kicks, error)
+        velocity = functools.partial(trials.velocity, drift)
+        kicks = _kicks.kicks(velocity, rule, shape, sizes.profile, sizes.smooth)
+        remaining = left + length * rule.ahead[1:]
+        windows = _course.window(self.plan, rule.t[1:], remaining, shape[0][1:], self.hits)
+        panel = _Panel(windows, clocks.value, kicks.value, frozen(clocks.error + kicks.error))
         return jnp.where(running, end, now), jax.tree.map(lambda a: jnp.where(running, a, 0), panel)
 
 

@@ -49,10 +49,7 @@ def _decisions(process: Process, t: Array, side: Array, hits: bool, resolution: 
         return Estimate(value, jnp.where(early | late, 0, error))
 
     flat = _parts.flattened((process.by_trial(), t, side), shape)
-    if chunks == 1:
-        found = solve(flat)
-    else:
-        found = lax.map(solve, jax.tree.map(split, flat))
+    found = solve(flat) if chunks == 1 else lax.map(solve, jax.tree.map(split, flat))
     return jax.tree.map(lambda leaf: leaf.ravel()[:count].reshape(shape), found)
 
 
