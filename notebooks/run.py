@@ -12,6 +12,8 @@ import nbformat
 from nbclient import NotebookClient
 
 NOTEBOOKS = sorted(Path(__file__).parent.glob("*.ipynb"))
+# Importing tqdm in a kernel warns that it has no widgets, which no notebook here uses.
+_QUIET = {"PYTHONWARNINGS": "ignore:IProgress not found"}
 _METADATA = {
     "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
     "language_info": {"name": "python"},
@@ -28,7 +30,7 @@ def execute(path: Path) -> nbformat.NotebookNode:
     with tempfile.TemporaryDirectory() as folder:
         if os.name == "posix":  # sockets in a private folder, rather than a port
             manager.transport, manager.ip = "ipc", f"{folder}/kernel"
-        client.execute(cwd=folder, cleanup_kc=True)
+        client.execute(cwd=folder, env=os.environ | _QUIET, cleanup_kc=True)
     notebook.metadata = nbformat.from_dict(_METADATA)
     return notebook
 

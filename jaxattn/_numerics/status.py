@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Self, TypeVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -23,6 +24,11 @@ class StatusCode(enum.IntEnum):
         member = int.__new__(cls, value)
         member._value_, member.message = value, message
         return member
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self | None:
+        """Accept one element of a result's `status`, which is an array."""
+        return cls(value.item()) if isinstance(value, jax.Array | np.ndarray) else None
 
 
 Code = TypeVar("Code", bound=StatusCode)
