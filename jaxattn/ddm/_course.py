@@ -68,6 +68,18 @@ class Plan(NamedTuple):
         return _interpolate(wanted, self.demand, shares) + (wanted > self.demand[-1])
 
 
+class _Probes(NamedTuple):
+    """The drift and its rate of change by place and time, and its steepest slope by time."""
+
+    speed: Array
+    change: Array
+    stiffness: Array
+
+
+def _across(count: int, dtype: np.dtype) -> np.ndarray:
+    return np.linspace(-1, 1, count, dtype=dtype)[:, None, None]
+
+
 def _interpolate(x: Array, known_x: Any, known_y: Any) -> Array:
     """Interpolate along the first axis of the known values."""
     gaps = jnp.maximum(known_x[1:] - known_x[:-1], 1e-20)
@@ -103,10 +115,23 @@ def _push(excess: Array, hits: bool) -> Array:
     return (response.astype(excess.dtype)[..., None] * jnp.maximum(excess, 0)).max(1)
 
 
-def _course(trials: Trials, speed: Array, height: Array, hits: bool) -> tuple[Array, Array, Array]:
+def _straying(probes: _Probes, extent: Array, variance: Array, end: Array, hits: bool) -> Array:
+    """Return how far the drift's dependence on the evidence may move paths, within `extent` of 0."""
+    speed, change, stiffness = probes
+    if not hits:
+        return jnp.ptp(speed, axis=0).max(0) * variance
+    # Between fixed ends a leak acts at second order, and pulls no further than its fixed point.
+    middle, leak = (speed[0] + speed[-1]) / 2, stiffness.max(0)
+    force = leak * (jnp.abs(middle).max(0) + leak * extent) + jnp.ptp(change, axis=0).max(0) / 2
+    line = middle + (speed[-1] - middle) * _across(len(speed), speed.dtype)
+    give = end * variance / 2
+    return force * give / (1 + leak**2 * give) + jnp.ptp(speed - line, axis=0).max(0) * variance
+
+
+def _course(trials: Trials, probes: _Probes, height: Array, hits: bool) -> tuple[Array, ...]:
     """Return the centre and margin of a `Plan`, and its opening."""
     shares, angles = _SHARES.astype(height.dtype), _ANGLES.astype(height.dtype)
-    slowest, fastest = speed.min(0), speed.max(0)
+    slowest, fastest = probes.speed.min(0), probes.speed.max(0)
     centre = trials.origin + _running(
         (slowest + fastest) / 2 * np.diff(shares, axis=0) * trials.end
     )
@@ -116,7 +141,9 @@ def _course(trials: Trials, speed: Array, height: Array, hits: bool) -> tuple[Ar
     down = _push(centre - height, hits)
     up = _push(down - centre - height, hits)
     centre += up - down
-    margin = 0.3 * (up + down) + (fastest - slowest).max(0) * variance
+    margin = 0.3 * (up + down)
+    if len(probes.speed) > 1:
+        margin += _straying(probes, jnp.abs(centre).max(0), variance, trials.end, hits)
 
     # Near both ends this ratio goes as the angle or its reciprocal, so it interpolates well.
     reach = _REACH * jnp.sqrt(variance) + margin
@@ -146,14 +173,14 @@ def survey(trials: Trials, hits: bool, fineness: int, most: Any) -> Plan:
     drift = _parts.averaged(process.drift, edges[:-1], edges[1:])
     far = jnp.minimum(height, jnp.abs(trials.origin) + heights[-1] + 4 * jnp.sqrt(t))
     count = 1 if not callable(drift) else 2 if _parts.is_linear(process.drift) else 7
-    x = far * np.linspace(-1, 1, count, dtype=end.dtype)[:, None, None]
+    x = far * _across(count, end.dtype)
     speed, change = with_rate(lambda t: trials.velocity(drift, t, x), t)
-    centre, margin, opening = _course(trials, speed, heights, hits)
+    stiffness = jnp.abs(jnp.diff(speed, axis=0)).max(0, initial=0) * (count - 1) / (2 * far)
+    centre, margin, opening = _course(trials, _Probes(speed, change, stiffness), heights, hits)
     if most is None:
         return frozen(Plan(centre, margin, edges, opening))
 
     met = jnp.clip((shares[1:] - opening) / np.diff(shares, axis=0), 0, 1)
-    stiffness = jnp.abs(jnp.diff(speed, axis=0)).max(0, initial=0) * (count - 1) / (2 * far)
     force = jnp.abs(change).max(0) + stiffness * jnp.abs(speed).max(0)
     rate = met * (0.4 * jnp.abs(slope) / height + 1.4 * jnp.sqrt(jnp.abs(bend) / height))
     rate += 0.2 * met * jnp.abs(bend) ** (2 / 3) + stiffness + 1.3 * force ** (2 / 3)

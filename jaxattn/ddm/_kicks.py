@@ -53,12 +53,14 @@ def kicks(
     drift: Callable[[Array, Array], Array],
     rule: Rule,
     shape: tuple[Array, Array, Array],
+    extent: Array,
     count: int,
     smooth: bool,
 ) -> Estimate:
     """Return each node's kick, as `count` terms of a series in y. The error's weights are measured.
 
-    `shape` is the boundary's height, slope and curvature. `smooth` rules out kinks.
+    `shape` is the boundary's height, slope and curvature. Paths keep within about `extent` of 0.
+    `smooth` rules out kinks.
     """
     (length, t, ahead, shares), (height, slope, bend) = rule, shape
     y, weights = _series.nodes(count).astype(t.dtype)[:, None, None], length * shares
@@ -78,7 +80,7 @@ def kicks(
         corrector = size * (transform(across, growth) / height) ** 2
         values -= corrector
         # Curvature does the more harm, since it is greatest for paths that hug a boundary.
-        doubt = 0.4 * corrector.max(0) + 1.8 * size * bend**2
+        doubt = 0.4 * corrector.max(0) * jnp.minimum(extent / height, 1) ** 2 + 1.8 * size * bend**2
         error += (doubt * jnp.minimum(clocks, 0.5)).sum(0)
     if not smooth:
         # At a kink or a steep start the rule misses part of the velocity's change. The end nodes

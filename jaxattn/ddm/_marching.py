@@ -147,7 +147,8 @@ class _March(NamedTuple):
         clocks = self._clocks(rule, shape[0], unopened)
         drift = _parts.held(trials.process.drift, begin + self.moment)
         velocity = functools.partial(trials.velocity, drift)
-        kicks = _kicks.kicks(velocity, rule, shape, sizes.profile, sizes.smooth)
+        extent = jnp.abs(self.plan.centre).max(0) + jnp.sqrt(trials.end)
+        kicks = _kicks.kicks(velocity, rule, shape, extent, sizes.profile, sizes.smooth)
         remaining = left + length * rule.ahead[1:]
         windows = _course.window(self.plan, rule.t[1:], remaining, shape[0][1:], self.hits)
         panel = _Panel(windows, clocks.value, kicks.value, frozen(clocks.error + kicks.error))
