@@ -66,8 +66,9 @@ def test_the_sdist_holds_no_data(built):
     with tarfile.open(next(built.glob("*.tar.gz"))) as archive:
         sizes = {PurePosixPath(file.name.partition("/")[2]): file.size for file in archive}
     tables = {path: size for path, size in sizes.items() if path.suffix in DATA_SUFFIXES}
-    # The only tables are the manual's invented examples, and reference values.
-    assert {str(path.parent) for path in tables} == {"docs", "tests/reference"}
+    # The only tables are invented examples, reference values and samples of the saved formats.
+    folders = {"/".join(path.parent.parts[:2]) for path in tables}
+    assert folders == {"docs", "tests/reference", "tests/stored"}
     assert max(tables.values()) < 10_000
     assert max(sizes.values()) < 500_000
 
