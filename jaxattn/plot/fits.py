@@ -21,7 +21,9 @@ def figure(fits: "Fits", title: str | None = None) -> Figure:
     if not fits.predictions:
         result.text(0.5, 0.5, "No group has a fit to draw: see the statuses.", ha="center")
         return result
-    panels = (boundaries, response_times, choice_curve, time_curve)
-    for draw, axes in zip(panels, result.subplots(2, 2).flat, strict=True):
-        draw(fits, axes)
+    top, bottom = result.subplots(2, 2)
+    boundaries(fits, top[0])
+    response_times(fits, top[1])
+    choice_curve(fits, bottom[0])
+    time_curve(fits, bottom[1])
     return result

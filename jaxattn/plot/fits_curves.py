@@ -115,7 +115,7 @@ def choice_curve(
         axes.errorbar(x, *missed, label="time-outs", zorder=3, **_HOLLOW)
     for name, outcomes in compared.models.items():
         shares = np.array([outcomes.shares[level].mean(0) for level in split.trials])
-        own = style | {"color": colours(fits)[name]}
+        own: dict[str, Any] = style | {"color": colours(fits)[name]}
         _draw(axes, x, shares[:, 1] / np.maximum(shares.sum(1), 1e-300), name, **own)
         if trials.deadline:
             own.setdefault("linestyle", "--")
