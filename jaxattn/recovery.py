@@ -73,7 +73,7 @@ def _true_values(study: Study, truth: Mapping[str, ArrayLike]) -> dict[str, np.n
             f"truth must give {listing(layout.fitted, 50)}, but gives {listing(truth, 50)}."
         )
     with np.errstate(all="ignore"):
-        values = layout.estimates(np.arange(count), np.ones((count, layout.size)))
+        values = layout.estimates(np.arange(count), np.clip(1.0, *layout.box))
     # Whatever a family keeps besides its parameters follows from them.
     values = {label: values[label] for label in layout.shown}
     if layout.unit_term is not None:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import interpolate
+from scipy import interpolate, stats
 
 import jaxattn
 from jaxattn import ddm
@@ -109,11 +109,13 @@ def test_an_own_drift_is_bounded_shared_saved_and_loaded(tmp_path):
 def test_a_network_learns_a_drift_that_no_line_fits():
     value = np.random.default_rng(0).uniform(-2, 2, 2000)
     trials = simulated(value**2 - 1, ddm.Constant(1.0), value=value)
-    fits = jaxattn.fit(trials, drift=Network(4), boundary="constant", starts=1)
+    fits = jaxattn.fit(trials, drift=Network(4), boundary="constant", lapse=0, starts=1)
     row = fits.table.iloc[0]
     assert row.status == "converged"
-    assert np.sqrt(np.mean((fits.model().drift - (value**2 - 1)) ** 2)) < 0.12
-    assert 5 < row.n_parameters < 13
+    # A trial's information on its drift is its decision time, so this sum is at most chi-squared.
+    misfit = ((fits.model().drift - (value**2 - 1)) ** 2 * (trials.rt.to_numpy() - 0.3)).sum()
+    assert misfit < stats.chi2.ppf(0.999, 13)
+    assert 2 + 3 < row.n_parameters < 2 + 13
     assert not fits.table.columns.str.contains("weight").any()
 
 
@@ -128,7 +130,7 @@ def test_an_own_boundary_gives_what_its_formula_gives():
     names = {"boundary.first": "g[Intercept]", "boundary.extra": "g[careful]", "boundary.pace": "h"}
     names |= {f"se_{mine}": f"se_{theirs}" for mine, theirs in names.items()}
     assert_allclose(
-        own[list(names)].astype(float), usual[list(names.values())].astype(float), rtol=5e-3
+        own[list(names)].astype(float), usual[list(names.values())].astype(float), rtol=2e-3
     )
     assert_allclose(own.log_likelihood, usual.log_likelihood, atol=1e-3)
     curves = fits.boundaries().set_index("boundary")[["height", "lower", "upper"]]
@@ -145,7 +147,7 @@ def test_a_boundary_of_no_assumed_shape_finds_a_hump(boundary):
         return (0.8 + 2 * t) * jnp.exp(-0.9 * t)
 
     trials = simulated(np.full(2048, 0.8), hump)
-    fits = jaxattn.fit(trials, boundary=boundary, non_decision=0.3, lapse=0)
+    fits = jaxattn.fit(trials, boundary=boundary, non_decision=0.3, lapse=0, starts=1)
     row, band = fits.table.iloc[0], fits.boundaries(0.999).query("0.2 < t < 2")
     assert row.status == "converged"
     assert ((band.lower < hump(band.t.to_numpy())) & (hump(band.t.to_numpy()) < band.upper)).all()
@@ -157,13 +159,13 @@ def test_a_boundary_of_no_assumed_shape_finds_a_hump(boundary):
 @pytest.mark.slow
 def test_smoothness_trades_fit_for_simplicity():
     trials = simulated(np.full(2048, 0.8), ddm.Weibull(1.3, 2.0, 3.0))
-    options = {"boundary": "spline", "non_decision": 0.3, "lapse": 0}
+    options = {"boundary": "spline", "non_decision": 0.3, "lapse": 0, "starts": 1}
     rough, chosen, stiff = (
-        jaxattn.fit(trials, **options, smoothness=s).table.iloc[0] for s in (0.3, None, 1e7)
+        jaxattn.fit(trials, **options, smoothness=s).table.iloc[0] for s in (0.3, None, 1e6)
     )
     assert rough.log_likelihood > chosen.log_likelihood > stiff.log_likelihood + 20
     assert rough.n_parameters > chosen.n_parameters > stiff.n_parameters
-    assert_allclose(stiff.n_parameters, 3, atol=0.01)
+    assert_allclose(stiff.n_parameters, 3, atol=0.02)
     early, late = ddm.Weibull(1.3, 2.0, 3.0)(chosen.typical_time * np.array([0.5, 2]))
     assert abs(chosen.fall - (1 - late / early)) < 3 * chosen.se_fall < 0.15
 

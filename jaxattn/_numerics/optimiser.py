@@ -15,11 +15,12 @@ import optax
 
 # Given problem numbers and a point for each, return values and gradients. NaN is infeasible.
 Objective = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+Hessians = Callable[..., np.ndarray]  # with the arguments of `difference_hessians`
 
 _LBFGS = optax.scale_by_lbfgs(memory_size=10)
 _PROBLEMS_AT_ONCE = 64
 _LONGEST_STEP, _SHORTEST_STEP = 1.5, 1e-11
-_DIFFERENCE_STEP = 1e-5
+_DIFFERENCE_STEP, _WIDE_STEP = 1e-5, 2e-3
 
 
 class Box(NamedTuple):
@@ -148,6 +149,12 @@ def descend(
     return x, value
 
 
+def restricted(matrices: np.ndarray, variables: np.ndarray) -> np.ndarray:
+    """Keep the rows and columns of some variables, with the identity for the rest."""
+    both = variables[:, :, None] & variables[:, None, :]
+    return np.where(both, matrices, np.eye(variables.shape[1]))
+
+
 def difference_hessians(
     objective: Objective,
     rows: np.ndarray,
@@ -160,13 +167,30 @@ def difference_hessians(
     problem, variable = np.nonzero(movable)
     has_room = x[problem, variable] + _DIFFERENCE_STEP <= box.upper[rows[problem], variable]
     step = np.where(has_room, _DIFFERENCE_STEP, -_DIFFERENCE_STEP)[:, None]
-    identity = np.eye(x.shape[1])
-    hessians = np.zeros((len(x), *identity.shape))
+    hessians = np.zeros((*x.shape, x.shape[1]))
     if problem.size:
-        nearby = objective(rows[problem], x[problem] + step * identity[variable])[1]
+        nearby = objective(rows[problem], x[problem] + step * np.eye(x.shape[1])[variable])[1]
         hessians[problem, variable] = (nearby - gradient[problem]) / step
-    both = movable[:, :, None] & movable[:, None, :]
-    return np.where(both, (hessians + hessians.transpose(0, 2, 1)) / 2, identity)
+    return restricted((hessians + hessians.transpose(0, 2, 1)) / 2, movable)
+
+
+def wide_hessians(
+    objective: Objective,
+    rows: np.ndarray,
+    x: np.ndarray,
+    gradient: np.ndarray,
+    box: Box,
+    movable: np.ndarray,
+) -> np.ndarray:
+    """Likewise by long central steps, for a gradient whose small errors jump about."""
+    problem, variable = np.nonzero(movable)
+    hessians = np.zeros((*x.shape, x.shape[1]))
+    if problem.size:
+        step = _WIDE_STEP * np.eye(x.shape[1])[variable]
+        above, below = (box.clip(rows[problem], x[problem] + sign * step) for sign in (1, -1))
+        high, low = np.split(objective(np.tile(rows[problem], 2), np.vstack([above, below]))[1], 2)
+        hessians[problem, variable] = (high - low) / (above - below).sum(1, keepdims=True)
+    return restricted((hessians + hessians.transpose(0, 2, 1)) / 2, movable)
 
 
 def polish(
@@ -174,8 +198,8 @@ def polish(
     start: np.ndarray,
     box: Box,
     tolerance: np.ndarray,
+    hessians_at: Hessians = difference_hessians,
     most_rounds: int = 25,
-    hessians_at: Callable[..., np.ndarray] = difference_hessians,
 ) -> Minimum:
     """Take Newton steps until the curvature itself shows that under `tolerance` is left to gain."""
     rows, x = np.arange(len(start)), start.copy()

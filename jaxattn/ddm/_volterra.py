@@ -11,7 +11,7 @@ The unknown here is the ratio R = f*t / (b*G(b - z, t)), which is of order one h
 f is, so errors are relative. In its equation the Gaussian factors join into the density of
 a Brownian bridge. In w = sqrt((t - s)/s) the integrand is even, smooth and dies away fast,
 so for a smooth boundary the trapezoid rule converges exponentially.
- R is a piecewise polynomial in log time.
+R is a piecewise polynomial in log time.
 """
 
 import jax
@@ -100,6 +100,9 @@ def solve_ratio(
     sides = np.array([1] if symmetric else [1, -1], t.dtype)
     unit, end = frozen(_extent(frozen(boundary), frozen(start), t, sides))
     w, dw = _points(unit, end, t, edges, points)
+    if points is None:
+        # Rounding leaves slivers of panels next to t, whose derivatives are all rounding error.
+        dw = jnp.where(w * w < 100 * jnp.finfo(t.dtype).eps, 0, dw)
     height, slope = boundary.with_slope(t)
 
     now, stretch = t[:, None], 1 + w * w

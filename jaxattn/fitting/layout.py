@@ -264,7 +264,8 @@ class Layout:
         """Those of them that depend on the variables."""
         terms = [self.study.terms[name] for name in self.names]
         fixed = {label for term in terms if term.fixed is not None for label in term.labels}
-        fixed.add("typical_time")
+        bounds = self.study.options.bounds.items()
+        fixed |= {"typical_time", *(n for n, (low, high) in bounds if low == high is not None)}
         if self.unit_term is not None:
             fixed ^= {"noise", self.study.terms["drift"].labels[self.unit_term]}
         return [label for label in self.shown if label not in fixed]

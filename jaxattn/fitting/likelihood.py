@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxattn._numerics import devices
+from jaxattn._numerics import devices, optimiser
 from jaxattn.fitting import kernels, spline
 from jaxattn.fitting.families import FAMILIES
 from jaxattn.fitting.family import Family
@@ -91,6 +91,12 @@ class Likelihood:
         return self.family.is_exact and not (
             averages or self.layout.blocks.late_slots or self.study.solves_each
         )
+
+    @property
+    def hessians(self) -> optimiser.Hessians:
+        """How to difference the gradient. The steps of a varying drift's solver move in jumps."""
+        jumps = self.study.solves_each and not self.study.options.by_paths
+        return optimiser.wide_hessians if jumps else optimiser.difference_hessians
 
     def kind(self, resolution: int, *, gradient: bool) -> Kind:
         """Name one of this likelihood's kernels, and start compiling it in the background."""

@@ -18,7 +18,7 @@ from jaxattn.fitting.options import OPTIONAL
 _MOST_TRIALS, _MOST_BLOCKS = 12_000, 150
 _GRID = np.geomspace(2e-3, 60, 256)  # decision times, in a group's time unit
 _BINS = 120
-_SIMULATED_TRIALS = 300_000
+_SIMULATED_TRIALS = 150_000
 
 
 class Predictions(NamedTuple):

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxattn._numerics import optimiser
-from jaxattn._numerics.optimiser import Box
+from jaxattn._numerics.optimiser import Box, restricted
 from jaxattn.fitting import uncertainty
 from jaxattn.fitting.bands import normal_quantile
 from jaxattn.fitting.likelihood import Likelihood
@@ -47,7 +46,7 @@ def _newton_step(hessian: np.ndarray, gradient: np.ndarray, room: Box) -> np.nda
     while every.size:
         own, matrix = free[every], hessian[every]
         pull = (gradient[every] + np.einsum("pij,pj->pi", matrix, step[every])) * own
-        matrix = np.where(own[:, :, None] & own[:, None, :], matrix, np.eye(own.shape[1]))
+        matrix = restricted(matrix, own)
         move = -np.linalg.solve(matrix, pull[..., None])[..., 0]
         wall = np.where(move > 0, room.upper[every], room.lower[every])
         with np.errstate(all="ignore"):
@@ -91,7 +90,7 @@ class _Profiles:
 
         rows = np.arange(groups.size)
         least, gradient = loss(rows, x)
-        hessian = optimiser.difference_hessians(loss, rows, x, gradient, box, box.lower < box.upper)
+        hessian = likelihood.hessians(loss, rows, x, gradient, box, box.lower < box.upper)
         self.groups, self.sign, self.least = groups[owner], 2.0 * end - 1, least[owner]
         self.box, self.origin = Box(*(limit[owner] for limit in box)), x[owner]
         self.x, self.gradient = x[owner], gradient[owner]

@@ -8,7 +8,7 @@ grids, with the others at their best, and its curvature is that of a parabola th
 import numpy as np
 
 from jaxattn._numerics import optimiser
-from jaxattn._numerics.optimiser import Box, Minimum, Objective
+from jaxattn._numerics.optimiser import Box, Hessians, Minimum, Objective
 from jaxattn.fitting.sharing import held
 
 _OFFSETS = np.linspace(-1, 1, 9)
@@ -55,6 +55,7 @@ def polish(
     x: np.ndarray,
     box: Box,
     tolerance: np.ndarray,
+    hessians: Hessians,
     rough: np.ndarray,
     sizes: np.ndarray,
 ) -> Minimum:
@@ -73,7 +74,7 @@ def polish(
                 break
         bracketed[rows] = False
 
-    found = optimiser.polish(objective, x, held(box, x, rough), tolerance)
+    found = optimiser.polish(objective, x, held(box, x, rough), tolerance, hessians)
     inside = (box.lower < found.x) & (found.x < box.upper)
     spacing = np.repeat(_REACHES, _OFFSETS.size)
     for row in np.flatnonzero(found.converged & inside[:, rough].ravel()):

@@ -143,12 +143,14 @@ class _Search:
         idle, tolerance, shared = self.layout.idle(x), self.tolerance[groups], self.layout.shared
         x[idle] = box.lower[idle] = box.upper[idle] = 0
         pools, sizes = self.study.pools[groups], self.study.sizes[groups]
+        # A network's valleys are long and curved.
+        hessians, rounds = self.likelihood.hessians, 100 if self.layout.decay.any() else 25
         if self.study.design.gaze is not None and self.study.terms["non_decision"].size:
             rough = np.isin(np.arange(self.layout.size), self.layout.variables["non_decision"])
-            return scanning.polish(objective, x, box, tolerance, rough, sizes)
+            return scanning.polish(objective, x, box, tolerance, hessians, rough, sizes)
         if not shared.any():
-            return optimiser.polish(objective, x, box, tolerance)
-        return sharing.polish(objective, x, box, tolerance, shared, pools, sizes)
+            return optimiser.polish(objective, x, box, tolerance, hessians, rounds)
+        return sharing.polish(objective, x, box, tolerance, hessians, shared, pools, sizes)
 
     def _smoothed(self, kind: Kind, groups: np.ndarray, x: np.ndarray) -> optimiser.Minimum:
         """Polish, and for a spline alternate that with choosing its smoothness."""

@@ -7,18 +7,12 @@ optimum, and eliminating those variables from its Hessian gives the exact outer 
 import numpy as np
 
 from jaxattn._numerics import optimiser
-from jaxattn._numerics.optimiser import Box, Minimum, Objective
+from jaxattn._numerics.optimiser import Box, Hessians, Minimum, Objective, restricted
 
 
 def held(box: Box, x: np.ndarray, variables: np.ndarray) -> Box:
     """Return limits that keep some variables where they are."""
     return Box(*(np.where(variables, x, limit) for limit in box))
-
-
-def _on(matrices: np.ndarray, variables: np.ndarray) -> np.ndarray:
-    """Keep the rows and columns of some variables, with the identity for the rest."""
-    both = variables[:, :, None] & variables[:, None, :]
-    return np.where(both, matrices, np.eye(variables.shape[1]))
 
 
 class _Pools:
@@ -30,12 +24,13 @@ class _Pools:
         x: np.ndarray,
         box: Box,
         tolerance: np.ndarray,
+        hessians: Hessians,
         shared: np.ndarray,
         pool_of_group: np.ndarray,
         sizes: np.ndarray,
     ) -> None:
         self.objective, self.box, self.tolerance = objective, box, tolerance
-        self.shared, self.pool_of_group = shared, pool_of_group
+        self.hessians, self.shared, self.pool_of_group = hessians, shared, pool_of_group
         self.weights = sizes / np.bincount(pool_of_group, sizes)[pool_of_group]
         count, size = x.shape
         # The state at each pool's best point so far.
@@ -58,17 +53,17 @@ class _Pools:
         def objective(some: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             return self.objective(rows[some], x)
 
-        found = optimiser.polish(objective, x, held(box, x, shared), self.tolerance[rows])
+        found = optimiser.polish(
+            objective, x, held(box, x, shared), self.tolerance[rows], self.hessians
+        )
         gradient = objective(every, found.x)[1]
         free = box.movable(every, found.x, gradient) & ~shared
-        hessian = optimiser.difference_hessians(
-            objective, every, found.x, gradient, box, free | shared
-        )
+        hessian = self.hessians(objective, every, found.x, gradient, box, free | shared)
         usable = np.isfinite(hessian).all((1, 2)) & np.isfinite(found.value)
         hessian[~usable], gradient[~usable] = np.eye(shared.size), 0
 
         # One more Newton step in a group's own variables removes what their tolerance left.
-        inverse = np.linalg.pinv(_on(hessian, free), rcond=1e-9, hermitian=True)
+        inverse = np.linalg.pinv(restricted(hessian, free), rcond=1e-9, hermitian=True)
         coupling, own = hessian[:, shared] * free[:, None], gradient * free
         step = np.einsum("pij,pj->pi", inverse, own) * found.converged[:, None]
         value = np.where(usable, found.value - np.abs(own * step).sum(1) / 2, np.inf)
@@ -93,6 +88,7 @@ def polish(
     x: np.ndarray,
     box: Box,
     tolerance: np.ndarray,
+    hessians: Hessians,
     shared: np.ndarray,
     pools: np.ndarray,
     sizes: np.ndarray,
@@ -102,11 +98,11 @@ def polish(
     Each group's Hessian includes what the others say of the shared variables.
     """
     _, firsts, pool_of_group = np.unique(pools, return_index=True, return_inverse=True)
-    inner = _Pools(objective, x, box, tolerance, shared, pool_of_group, sizes)
+    inner = _Pools(objective, x, box, tolerance, hessians, shared, pool_of_group, sizes)
     outer_box = Box(*(limit[firsts][:, shared] for limit in box))
 
     def hessians_at(_: Objective, rows: np.ndarray, *rest: np.ndarray) -> np.ndarray:
-        return _on(inner.curvature()[rows], rest[-1])
+        return restricted(inner.curvature()[rows], rest[-1])
 
     pooled = np.bincount(pool_of_group, tolerance * inner.weights)
     outer = optimiser.polish(
@@ -117,7 +113,7 @@ def polish(
     others = inner.curvature()[pool_of_group] / inner.weights[:, None, None] - inner.reduced
     hessian[:, at[:, None], at] += others
     inside = (box.lower < inner.x) & (inner.x < box.upper)
-    hessian = _on(hessian, inner.free | shared & inside)
+    hessian = restricted(hessian, inner.free | shared & inside)
     least = np.linalg.eigvalsh(np.nan_to_num(hessian))[:, 0]
     # Where one group fails, the others are not to blame, and keep their own verdicts.
     whole = np.bincount(pool_of_group, ~inner.converged) == 0

@@ -84,7 +84,8 @@ def standard_errors(layout: Layout, optima: Optima) -> tuple[dict[str, np.ndarra
     for name in set(layout.variables).intersection(labels):
         found[name][on_limit[:, layout.variables[name]].all(1)] = np.nan
 
-    spread *= layout.decay == 0
+    # A network's weights and a spline's far ends are held by the penalty, and are not reported.
+    spread *= (layout.decay == 0) & ~layout.roughness().any(0)
     weak = {name: (spread[:, own] > _WEAK).any(1) for name, own in layout.variables.items()}
     for name in (name for name in SCALES if name in found):
         weak[name] = weak.get(name, False) | (found[name] > values[:, labels.index(name)])
