@@ -179,7 +179,7 @@ def test_standard_errors_are_honest_and_the_estimate_is_smooth():
     assert ddm.path_log_prob(KEY, ddm.DDM(0, ddm.Linear(1, 1)), [0, 1.5], 1).value.max() == -np.inf
 
 
-def test_simulated_likelihood_with_no_solved_density():
+def test_simulated_likelihood_of_a_varying_drift():
     t, drift = np.array([0.3, 0.8, 2.0]), lambda t, x: 0.5 + jnp.sin(2 * t) - 1.2 * x
     expected = forward_equation.log_density(
         lambda t: 1.3 * np.exp(-0.2 * t), lambda t: -0.26 * np.exp(-0.2 * t),

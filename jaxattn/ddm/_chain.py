@@ -37,7 +37,7 @@ class _State(NamedTuple):
 
 def kick(series: Array, depth: Array) -> Array:
     """Return what a kick adds to the log density at these depths."""
-    return sum(series[:, None] * _series.basis(1 - depth, len(series)))
+    return _series.total(series[:, None] * _series.basis(1 - depth, len(series)))
 
 
 def _at(tree: Any, index: Array) -> Any:
@@ -97,7 +97,7 @@ def _follow_jvp(points: int, hits: bool, primals: Any, tangents: Any) -> tuple[E
         stop, found, weights, sums, history, record = carry
         is_first, reach = stop == count, jnp.minimum(stop, room)
         begin = jnp.where(is_first, 0, stop - reach)
-        state = _State(*_at((history, windows), begin), zero)
+        state = _State(_at(history, begin), _at(windows, begin), zero)
         state, history, record = lax.fori_loop(begin, stop, advance, (state, history, record))
         value, weigh = jax.vjp(lambda values: _outcome(values, state.window, hits), state.values)
         found, weights = jax.tree.map(
@@ -108,11 +108,11 @@ def _follow_jvp(points: int, hits: bool, primals: Any, tangents: Any) -> tuple[E
 
         def retreat(done: Array, carry: Any) -> Any:
             (weights, sums), index = carry, stop - 1 - done
-            step, *before = _at((steps, history, windows), index)
+            step, before, place = _at((steps, history, windows), index)
             depth, taken = step.windows.at(_series.nodes(len(values))), step.clocks > 0
             by_kick = (weights * _series.basis(1 - depth, len(step.kicks))).sum(1)
             rates = _at(record, index % room)
-            earlier, by_clock = _heat.pull_back(*before, depth, step.clocks, rates, weights)
+            earlier, by_clock = _heat.pull_back(before, place, depth, step.clocks, rates, weights)
             own = jnp.where(taken, by_clock, 0), jnp.where(taken, by_kick, 0)
             return jnp.where(taken, earlier, weights), _put(sums, index, own)
 
@@ -124,7 +124,7 @@ def _follow_jvp(points: int, hits: bool, primals: Any, tangents: Any) -> tuple[E
     history = jnp.broadcast_to(values, (len(steps.clocks) + 1, *values.shape))
     sums = jnp.zeros_like(steps.clocks), jnp.zeros_like(steps.kicks)
     value, weigh = jax.vjp(lambda values: _outcome(values, window, hits), values)
-    carry = count, Estimate(value, zero), *weigh(zero + 1), sums, history, record
+    carry: Any = count, Estimate(value, zero), *weigh(zero + 1), sums, history, record
     _, found, by_values, (by_clocks, by_kicks), *_ = lax.while_loop(
         lambda carry: carry[0] > 0, stretch, carry
     )

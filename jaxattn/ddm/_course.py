@@ -116,7 +116,7 @@ def _push(excess: Array, hits: bool) -> Array:
 
 
 def _straying(probes: _Probes, extent: Array, variance: Array, end: Array, hits: bool) -> Array:
-    """Return how far the drift's dependence on the evidence may move paths, within `extent` of 0."""
+    """Return how far a drift that depends on the evidence may move paths within `extent` of 0."""
     speed, change, stiffness = probes
     if not hits:
         return jnp.ptp(speed, axis=0).max(0) * variance

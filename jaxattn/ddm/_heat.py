@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.polynomial import chebyshev, legendre
 
+from jaxattn.ddm import _series
 from jaxattn.ddm._series import basis, derivative, polynomial, to_chebyshev, to_series, transform
 
 # At this clock both series for the kernel are good to 2e-6 with the terms kept.
@@ -192,7 +193,7 @@ class Rates(NamedTuple):
     by_clock: Array
 
 
-def _series(count: int) -> np.ndarray:
+def _expansion(count: int) -> np.ndarray:
     """Return the matrix from values to the series of L, that of its slope, and its parabola."""
     series = to_series(count)
     return np.concatenate([series, series @ derivative(count), to_chebyshev(count)[1:3]])
@@ -204,7 +205,7 @@ def step(
     """Return L at the depths `target`, a time `clock` after it had `values` at a window's nodes."""
     count, level = len(values), lax.stop_gradient(values[len(values) // 2])
     values, early, short = values - level, clock < _SWITCH, jnp.minimum(clock, _SWITCH)
-    series = transform(_series(count), values)
+    series = transform(_expansion(count), values)
     span = first, last, top = _span(series, window, target, short, points)
     # The branch also keeps XLA from fusing the terms into their sum, which is ten times slower.
     fill = jax.jit(lambda: _points(series, window, target, short, span, points, rates))
@@ -224,7 +225,7 @@ def step(
 
     growth, place, low, high = more
     inside = jnp.clip(place, -1, 1)
-    moments = sum(high[:, None, point] * low[:, point] for point in range(points))
+    moments = _series.total(high[:, None, point] * low[:, point] for point in range(points))
     beyond = terms * (place - inside)
     parabola = jnp.stack([sum(beyond), sum(2 * beyond * (place + inside))])
     free = jnp.where(last < 2 - target, last, 0) - jnp.where(first > -target, first, 0)
@@ -237,10 +238,10 @@ def pull_back(
 ) -> tuple[Array, Array]:
     """Return the derivatives of a weighted sum of a step's results, in its values and its clock."""
     count, early = len(weights), clock < _SWITCH
-    matrix = np.delete(_series(count), slice(count, 2 * count), 0)
+    matrix = np.delete(_expansion(count), slice(count, 2 * count), 0)
     shares = weights / rates.moments[0, 0]
     moments, parabola = (
-        sum(part[..., i, :] * shares[i] for i in range(count)) for part in rates[:2]
+        _series.total(part[..., i, :] * shares[i] for i in range(count)) for part in rates[:2]
     )
     by_series = jnp.concatenate([moments.reshape(weights.shape), parabola])
     short = transform(matrix.T, by_series), sum(weights * rates.by_clock)

@@ -1,6 +1,8 @@
 """Polynomials on (-1, 1), held by their values at Chebyshev's nodes on an array's first axis."""
 
 import functools
+import operator
+from collections.abc import Iterable
 
 import jax.numpy as jnp
 import numpy as np
@@ -61,11 +63,16 @@ def antiderivative(count: int) -> np.ndarray:
     return chebyshev.chebval(nodes(count), chebyshev.chebint(to_chebyshev(count))).T
 
 
+def total(terms: Iterable[Array]) -> Array:
+    """Add a few arrays one by one, which XLA fuses well where a reduction would be slow."""
+    return functools.reduce(operator.add, terms)
+
+
 def transform(matrix: np.ndarray, values: Array) -> Array:
     """Apply a constant matrix along the first axis."""
     if len(values) <= _MOST_UNROLLED:
         columns = matrix.T.astype(values.dtype).reshape(len(values), -1, *[1] * (values.ndim - 1))
-        return sum(row * column for row, column in zip(values, columns, strict=True))
+        return total(row * column for row, column in zip(values, columns, strict=True))
     flat = matmul(matrix.astype(values.dtype), values.reshape(len(values), -1))
     return flat.reshape(-1, *values.shape[1:])
 
