@@ -10,6 +10,7 @@ from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 import jaxattn
 from jaxattn import attention, ddm, deadline, learning, stopping
+from jaxattn._numerics import devices
 from jaxattn.fitting import kernels
 from jaxattn.sweeping import kernel
 from jaxattn.sweeping.design import Design
@@ -143,8 +144,11 @@ def test_float32_for_cuda_and_tpu(name):
 
 
 @pytest.mark.slow
-def test_float64_for_cuda():
-    jax.clear_caches()  # They hold the arrays above in float32.
+def test_float64_for_cuda(monkeypatch):
+    # A trace that failed above would hold these in float32 for good.
+    for name in ("RT", "COVARIANCE", "WEIGHTS"):
+        monkeypatch.setitem(globals(), name, globals()[name].copy())
+    devices.forget_other_precision()
     for name in ALSO_IN_FLOAT64:
         assert host_calls(with_gradient(name), [np.float64(1)], ["cuda"]) == [], name
 

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -177,6 +178,8 @@ def test_deadlines_are_refined_until_they_meet_the_tolerance():
     assert list(found["initial_state"]) == ["low", "raised"] * 3
     assert set(found["status"]) == {"ok"}
     problem, start = problems.read(Path("in/screening.toml")).problem, (found["prior"], [0, 2] * 3)
+    coarse = jax.jit(lambda: deadline.sweep(problem, *start, points=128, tolerance=1e-5))()
+    assert not coarse.converged.all()
     assert_allclose(found["risk"], deadline.solve(problem).risk(*start), rtol=1e-4)
 
 

@@ -93,6 +93,8 @@ class Settings:
         return value.strip()
 
     def choice(self, key: str, choices: Collection[str], default: str | None = None) -> str:
+        if default is None and key not in self:
+            raise self.error(key, f"is missing. Set it to one of {listing(choices)}")
         if (chosen := as_key(self.text(key, default))) not in choices:
             raise self._wrong(key, f"one of {listing(choices)}", self.value(key))
         return chosen
