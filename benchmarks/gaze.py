@@ -12,6 +12,7 @@ import pandas as pd
 
 from benchmarks.harness import Row, median_time, missing, once, verdict
 from jaxattn import ddm
+from jaxattn.fitting.compiling import compiler_options
 from jaxattn.tables import fixations
 
 # Drift per rating point and discount, as in Krajbich, Armel and Rangel (2010) at unit noise, and
@@ -23,7 +24,7 @@ _BOUNDARIES: dict[str, tuple[Any, list[float], Any]] = {
     "exponential": (ddm.Exponential, [2.1, 0.1], lambda t: 2.1 * np.exp(-0.1 * t)),
     "hyperbolic": (ddm.Hyperbolic, [0.42, 0.1], lambda t: 1 / (0.42 + 0.1 * t)),
 }
-_PEER_TRIALS = 100
+_BLOCK, _PEER_TRIALS = 32, 100
 
 
 class _Study(NamedTuple):
@@ -57,12 +58,23 @@ def _log_densities(kind: Any, resolution: int, x: jax.Array, study: _Study) -> j
 
 
 def _ours(kind: Any, x: np.ndarray, study: _Study) -> Callable[[], np.ndarray]:
-    def total(x: jax.Array, study: _Study) -> tuple[jax.Array, jax.Array]:
-        values = _log_densities(kind, 1, x, study)
+    """Compile the gradient as a fit does: for a block of trials, in a loop over blocks."""
+
+    def total(x: jax.Array, block: _Study) -> tuple[jax.Array, jax.Array]:
+        values = _log_densities(kind, 1, x, block)
         return values.sum(), values
 
-    function, arrays = jax.jit(jax.grad(total, has_aux=True)), jax.device_put(study)
-    return lambda: np.asarray(jax.block_until_ready(function(x, arrays))[1])
+    def every_block(x: jax.Array, blocks: _Study) -> Any:
+        one_block = functools.partial(jax.grad(total, has_aux=True), x)
+        on_cpu = jax.default_backend() == "cpu"
+        return jax.lax.map(one_block, blocks) if on_cpu else jax.vmap(one_block)(blocks)
+
+    # The first trial is repeated to fill the first block.
+    spare = -len(study.rt) % _BLOCK
+    rows = np.maximum(np.arange(-spare, len(study.rt)), 0).reshape(-1, _BLOCK)
+    blocks = jax.device_put(_Study(*(part[rows] for part in study)))
+    function = jax.jit(every_block, compiler_options=compiler_options())
+    return lambda: np.asarray(jax.block_until_ready(function(x, blocks))[1]).ravel()[spare:]
 
 
 def _pyddm(bound: Any, study: _Study) -> Callable[[], np.ndarray]:
@@ -98,7 +110,7 @@ def _compare(name: str, study: _Study, quick: bool) -> Iterator[Row]:
     ours = Row(f"{work}: jaxattn, value and gradient", seconds / count, first - seconds)
     peer = Row(f"{work}: PyDDM at its default grid, value", verdict=missing("pyddm"))
     if not quick:
-        exact = np.asarray(jax.jit(functools.partial(_log_densities, kind, 3))(x, study))
+        exact = np.asarray(jax.jit(functools.partial(_log_densities, kind, 2))(x, study))
         ours.error = np.abs(evaluate() - exact).max()
     if not peer.verdict:
         # The middles of equal shares of the sorted trials, which are as long as the whole.

@@ -171,7 +171,7 @@ def test_an_infinite_first_height_and_a_finer_resolution():
     )
     assert_accurate(coarse, exact)
     # On the far leading edge, the reference is the less accurate.
-    assert np.abs(fine - exact)[4:].mean() < np.abs(coarse - exact)[4:].mean() / 3
+    assert np.abs(fine - exact)[2:].max() < np.abs(coarse - exact)[2:].max() / 3
 
 
 @pytest.mark.slow
