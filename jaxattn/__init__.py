@@ -4,10 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxattn import attention, bayes, ddm, deadline, learning, stopping
+    from jaxattn import attention, bayes, ddm, deadline, learning, plot, stopping, sweeping
     from jaxattn.binary_choice import BinaryChoice
     from jaxattn.fitting.results import Fits
-    from jaxattn.recovery import recover
+    from jaxattn.recovery import Recovery, recover
     from jaxattn.sweeping import sweep
     from jaxattn.tables import datasets
     from jaxattn.workflow import fit, load, save
@@ -16,6 +16,7 @@ __version__ = "0.1.0"
 __all__ = [
     "BinaryChoice",
     "Fits",
+    "Recovery",
     "attention",
     "bayes",
     "datasets",
@@ -24,10 +25,12 @@ __all__ = [
     "fit",
     "learning",
     "load",
+    "plot",
     "recover",
     "save",
     "stopping",
     "sweep",
+    "sweeping",
 ]
 
 # Loaded on first use, so that the JAX layers bring in neither pandas nor matplotlib.
@@ -37,12 +40,15 @@ _MODULES = {
     "ddm": "jaxattn.ddm",
     "deadline": "jaxattn.deadline",
     "learning": "jaxattn.learning",
+    "plot": "jaxattn.plot",
     "stopping": "jaxattn.stopping",
+    "sweeping": "jaxattn.sweeping",
     "datasets": "jaxattn.tables.datasets",
 }
 _HOMES = {
     "BinaryChoice": "jaxattn.binary_choice",
     "Fits": "jaxattn.fitting.results",
+    "Recovery": "jaxattn.recovery",
     "fit": "jaxattn.workflow",
     "load": "jaxattn.workflow",
     "recover": "jaxattn.recovery",

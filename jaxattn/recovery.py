@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxattn import workflow
+from jaxattn._numerics import devices
 from jaxattn._numerics.checks import whole_number
 from jaxattn.fitting import forecasts, models
 from jaxattn.fitting.layout import Layout
@@ -121,7 +121,7 @@ def recover(
         options: The other keywords of `jaxattn.fit`. `seed` seeds the simulation too. Simulated
             times are in seconds, and choices are 1 and 0, as a `stimulus` column must be.
     """
-    whole_number("subjects", subjects)
+    subjects = whole_number("subjects", subjects)
     if clashes := [name for name in _SET_HERE if name in options]:
         raise InputError(f"recover sets {listing(clashes)} itself.")
     design = design if isinstance(design, pd.DataFrame) else pd.DataFrame(index=range(design))
@@ -141,7 +141,7 @@ def recover(
     if len(study.options.families) != 1:
         raise InputError("boundary must be one boundary.")
     values = _true_values(study, truth)
-    with jax.enable_x64(True):
+    with devices.float64(runs_users_code=bool(study.options.modules)):
         trials = _simulated(study, values | {"lapse_max": study.lapse_max}, trials)
     fits = workflow.fit(trials, **options)
     assert fits.intervals is not None, "intervals must name a method"

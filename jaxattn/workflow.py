@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
+from jaxattn._numerics import devices
 from jaxattn.fitting import (
     analysis,
     bands,
@@ -174,7 +174,9 @@ def fit(
     asked = dict(locals())
     if out is not None:
         writing.check_destination(Path(out), OUTPUT_FILES, overwrite)
-    fits = _fit_study(preparation.study(asked), scheduler, progress or (lambda *_: None))
+    is_named = isinstance(boundary, Sequence) and all(isinstance(each, str) for each in boundary)
+    with devices.float64(runs_users_code=callable(drift) or not is_named):
+        fits = _fit_study(preparation.study(asked), scheduler, progress or (lambda *_: None))
     if out is not None:
         save(fits, out, overwrite=overwrite)
     return fits
@@ -189,7 +191,7 @@ def prepare(table: Data, **options: Any) -> Study:
 
 def _fit_study(study: Study, scheduler: Any, progress: Progress) -> Fits:
     groups = np.arange(study.sizes.size)
-    with jax.enable_x64(True), likelihood.workers() as workers:
+    with likelihood.workers() as workers:
         layouts = [Layout(study, family) for family in study.options.families]
         likelihoods = [likelihood.Likelihood(layout, workers) for layout in layouts]
         if scheduler is None:

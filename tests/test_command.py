@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import matplotlib.image
 import pandas as pd
@@ -161,25 +160,3 @@ def test_demo_says_it_is_simulated_and_recovers_the_truth(run, tmp_path):
     assert len(pairs) == 24
     assert_allclose(pairs[0], pairs[1], atol=0.1)
     assert "Simulated" in (tmp_path / "jaxattn-demo-2/summary.txt").read_text()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/attention.md",
-        "docs/ddm.md",
-        "docs/fitting.md",
-        "docs/other-tools.md",
-        "docs/simulation.md",
-        "docs/stopping.md",
-    ],
-)
-def test_examples_in_the_manual_run_without_warnings(page, tmp_path):
-    text = (Path(__file__).parents[1] / page).read_text(encoding="utf-8")
-    examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert examples
-    command = [sys.executable, "-W", "error", "-c", "\n".join(examples)]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")

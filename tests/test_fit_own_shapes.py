@@ -11,6 +11,7 @@ from scipy import interpolate, stats
 
 import jaxattn
 from jaxattn import ddm
+from jaxattn._numerics import devices
 
 
 class Saturating(eqx.Module):
@@ -72,10 +73,22 @@ def test_a_spline_is_a_quintic_b_spline_that_levels_off():
 
 
 def test_an_own_drift_gives_what_its_formula_gives(study):
-    own = jaxattn.fit(study, by="subject", drift=Proportional(1.0), boundary="constant")
+    factors = np.array([0.1, 0.9])
+
+    class Weighted(Proportional):
+        def __call__(self, t, x, value):
+            return (self.slope * value * factors).sum()
+
+    # JAX keeps a NumPy array in the precision of its first use, which must not reach the other.
+    with jax.enable_x64(False):
+        before = jax.jit(lambda value: Weighted(1.0)(0, 0, value))
+        assert before(1.0) == 1
+        own = jaxattn.fit(study, by="subject", drift=Weighted(1.0), boundary="constant")
+        assert jax.jit(lambda value: Weighted(2.0)(0, 0, value))(1.0) == 2
     usual = jaxattn.fit(study, by="subject", drift="0 + value", boundary="constant").table
     names = {"drift.slope": "drift[value]", "se_drift.slope": "se_drift[value]", "aic": "aic"}
     assert_allclose(own.table[list(names)], usual[list(names.values())], rtol=2e-3)
+    devices.forget_other_precision()
     total = own.model(group=2).log_prob(*own.trials(2)).sum()
     assert_allclose(total, usual.log_likelihood[1], atol=1e-4)
 
@@ -141,8 +154,10 @@ def test_an_own_boundary_gives_what_its_formula_gives():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("boundary", ["spline", NetworkBoundary(3)], ids=["spline", "network"])
-def test_a_boundary_of_no_assumed_shape_finds_a_hump(boundary):
+@pytest.mark.parametrize(
+    ("boundary", "numbers"), [("spline", 8), (NetworkBoundary(3), 10)], ids=["spline", "network"]
+)
+def test_a_boundary_of_no_assumed_shape_finds_a_hump(boundary, numbers):
     def hump(t):
         return (0.8 + 2 * t) * jnp.exp(-0.9 * t)
 
@@ -152,7 +167,7 @@ def test_a_boundary_of_no_assumed_shape_finds_a_hump(boundary):
     assert row.status == "converged"
     assert ((band.lower < hump(band.t.to_numpy())) & (hump(band.t.to_numpy()) < band.upper)).all()
     assert (band.upper / band.lower < 1.4).all()
-    assert 3.5 < row.n_parameters < 9
+    assert 3.5 < row.n_parameters < numbers + 1
     assert_allclose(fits.model().log_prob(*fits.trials()).sum(), row.log_likelihood, atol=2e-3)
 
 

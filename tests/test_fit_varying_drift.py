@@ -109,6 +109,11 @@ def test_a_leak_is_recovered_from_a_solved_likelihood():
     trials = pd.DataFrame({"rt": rt, "choice": choice})
     fits = jaxattn.fit(trials, boundary="constant", leak="free", non_decision=0.3, lapse=0)
     assert_recovered(fits, {"drift": 1.0, "leak": 1.5, "height": 0.9})
+    row, expected = fits.table.iloc[0], fits.predict().iloc[0]
+    x = np.linspace(-row.height, row.height, 2001)
+    scale = np.exp(row.leak * x**2 - 2 * row.drift * x)
+    exact = np.trapezoid(scale[:1001]) / np.trapezoid(scale)
+    assert abs(expected.upper_probability - exact) < 4 * expected.se_upper_probability < 0.005
 
 
 @pytest.mark.parametrize(

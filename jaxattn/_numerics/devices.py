@@ -1,8 +1,10 @@
 """What this process may use: cores, a device's memory, and float64."""
 
+import contextlib
 import gc
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -60,3 +62,17 @@ def forget_other_precision() -> None:
     ):
         jax.clear_caches()
         gc.collect()
+
+
+@contextlib.contextmanager
+def float64(*, runs_users_code: bool) -> Iterator[None]:
+    """Compute in float64. A user's code may hold NumPy arrays that it uses in float32 as well."""
+    switches = runs_users_code and not has_float64()
+    try:
+        with jax.enable_x64(True):
+            if runs_users_code:
+                forget_other_precision()
+            yield
+    finally:
+        if switches:
+            forget_other_precision()

@@ -12,7 +12,7 @@ from jaxattn.fitting.design import Design
 from jaxattn.tables.table import InputError
 
 _WIDTHS = (16, 128, 512, 2048, 8192, 32768)
-_SOLVE_COST_IN_TRIALS = 1000
+_SOLVE_COST_IN_TRIALS, _MARCHING_WIDTH = 1000, 32
 MOST_CELLS = 2000
 
 
@@ -55,6 +55,7 @@ def pack(
     choice: np.ndarray,
     *,
     solves_each: bool,
+    by_paths: bool,
     like: Blocks | None = None,
 ) -> Blocks:
     """Pack trials, given the terms and covariates of which each value needs its own solve.
@@ -63,9 +64,11 @@ def pack(
     """
     kept, counted = _counted_choices(design, choice)
     cell = design.distinct(geometry)[1][kept]
-    # A block costs what its trial with the most fixations costs, so those alike go together.
-    fixations = () if design.gaze is None else ((design.gaze[kept, 1] > 0).sum(1),)
-    order, sizes = kept[np.lexsort((*fixations, choice[kept] >= 0, cell))], np.bincount(cell)
+    # A varying drift's block costs what its dearest trial costs, so those alike go together.
+    marches, effort = solves_each and not by_paths, []
+    if marches:
+        effort = [rt[kept], *([] if design.gaze is None else [(design.gaze[kept, 1] > 0).sum(1)])]
+    order, sizes = kept[np.lexsort((*effort, choice[kept] >= 0, cell))], np.bincount(cell)
     group_of_cell = design.group_of_trial[order[np.cumsum(sizes) - 1]]
     if (most := np.bincount(group_of_cell).max()) > MOST_CELLS and not solves_each:
         raise InputError(
@@ -75,13 +78,13 @@ def pack(
 
     overhead = 1 if solves_each else _SOLVE_COST_IN_TRIALS
     width = min(_WIDTHS, key=lambda w: (-(-sizes // w)).sum() * (overhead + w))
-    width = like.rows.shape[1] if like else width
+    width = like.rows.shape[1] if like else _MARCHING_WIDTH if marches else width
     blocks_of_cell = -(-sizes // width)
     rows = np.full((blocks_of_cell.sum(), width), -1)
     turn, own_blocks = rank_within(sizes), np.repeat(blocks_of_cell, sizes)
     first_block = np.repeat(np.cumsum(blocks_of_cell) - blocks_of_cell, sizes)
     # Otherwise trials are dealt round, which spreads the time-outs thinly.
-    block, slot = divmod(turn, width) if fixations else divmod(turn, own_blocks)[::-1]
+    block, slot = divmod(turn, width) if marches else divmod(turn, own_blocks)[::-1]
     rows[first_block + block, slot] = order
     count = np.bincount(group_of_cell, blocks_of_cell).astype(int)
     late_slots = -(-int(((choice[rows] < 0) & (rows >= 0)).sum(1).max()) // 8) * 8

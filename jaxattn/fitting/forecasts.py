@@ -1,10 +1,11 @@
 """What a fitted model says of the fitted trials, or of new ones."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from jaxattn import ddm
 from jaxattn.fitting import design as designs
 from jaxattn.fitting import models
 from jaxattn.fitting.design import Design
@@ -18,6 +19,7 @@ from jaxattn.tables.table import InputError, Table, listing
 
 # With no deadline, a simulated trial is given up at this multiple of the slowest real one.
 _PATIENCE = 100
+_DRAWS = 2_000_000
 
 
 class Occasions(NamedTuple):
@@ -79,6 +81,18 @@ def _usable(study: Study, estimates: Estimates, occasions: Occasions) -> np.ndar
     return np.flatnonzero(usable)
 
 
+def _by_simulation(model: ddm.DDM, count: int, horizon: float) -> dict[str, Any]:
+    repeats = int(np.clip(_DRAWS // count, 200, 100_000))
+    rt, choice = models.simulate(model, 0, (repeats, count), horizon)
+    found = {}
+    for name, draws in (
+        ("upper_probability", choice == 1),
+        ("mean_rt", np.where(choice < 0, np.nan, rt)),
+    ):
+        found |= {name: draws.mean(0), f"se_{name}": draws.std(0, ddof=1) / np.sqrt(repeats)}
+    return found
+
+
 def predict(
     study: Study, family: Family, estimates: Estimates, occasions: Occasions
 ) -> pd.DataFrame:
@@ -86,7 +100,10 @@ def predict(
     rows, deadline = _usable(study, estimates, occasions), study.trials.deadline
     firsts, cell = occasions.design.on(rows).distinct()
     model = models.model(occasions.design.on(rows[firsts]), study.options, family, estimates.values)
-    found = {"upper_probability": model.choice_probability(1), "mean_rt": model.mean()}
+    if callable(model.drift):
+        found = _by_simulation(model, firsts.size, _PATIENCE * study.trials.rt.max())
+    else:
+        found = {"upper_probability": model.choice_probability(1), "mean_rt": model.mean()}
     found |= {"time_out_probability": model.survival(deadline)} if deadline else {}
     by_trial = {name: np.broadcast_to(v, firsts.shape)[cell] for name, v in found.items()}
     return occasions.columns.assign(**pd.DataFrame(by_trial, index=rows))

@@ -60,7 +60,7 @@ class Kind(NamedTuple):
         if self.by_paths:
             return max((8192 if on_cpu else 1 << 19) // (self.width * self.paths), 1)
         if self.solves_each:
-            return max((64 if on_cpu else 4096) // self.width, 1)
+            return max((32 if on_cpu else 4096) // self.width, 1)
         return max((1024 if on_cpu else 65536) // (max(self.width, 128) * self.resolution**2), 1)
 
     @property

@@ -115,6 +115,7 @@ class Layout:
             trials.rt,
             trials.choice,
             solves_each=study.solves_each,
+            by_paths=study.options.by_paths,
             like=like,
         )
 

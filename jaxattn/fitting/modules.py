@@ -108,8 +108,7 @@ class Own:
 
     def _trace(self) -> Any:
         arguments = np.ones(len(_ARGUMENTS[self.role]) + len(self.covariates))
-        with jax.enable_x64(True):
-            return jax.make_jaxpr(lambda *a: self.call(self.initial, *a))(*arguments)
+        return jax.make_jaxpr(lambda *a: self.call(self.initial.copy(), *a))(*arguments)
 
     @cached_property
     def is_steady(self) -> bool:

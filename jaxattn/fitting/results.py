@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-import jax
 import numpy as np
 import pandas as pd
 
 from jaxattn import ddm
+from jaxattn._numerics import devices
 from jaxattn._numerics.checks import whole_number
 from jaxattn.fitting import bands, forecasts, models
 from jaxattn.fitting.family import Family
@@ -123,10 +123,11 @@ class Fits:
         """Return each trial's probability of the upper choice, and its mean response time.
 
         Both are as if there were no deadline; with one, the probability of a time-out is added.
+        A drift that changes within a trial is simulated, and standard errors are added.
         `trials` is a table of new trials of the fitted groups, and defaults to the fitted ones.
         """
         family = self._family(boundary)
-        with jax.enable_x64(True):
+        with devices.float64(runs_users_code=bool(self.study.options.modules)):
             return forecasts.predict(
                 self.study, family, self.optima[family.name], self._occasions(trials)
             )
@@ -144,8 +145,8 @@ class Fits:
         Groups that have no estimates are left out. `trials` is as in `predict`.
         """
         family, occasions = self._family(boundary), self._occasions(trials)
-        whole_number("repeats", repeats)
-        with jax.enable_x64(True):
+        repeats = whole_number("repeats", repeats)
+        with devices.float64(runs_users_code=bool(self.study.options.modules)):
             return forecasts.simulate(
                 self.study, family, self.optima[family.name], occasions, seed, repeats
             )
