@@ -96,7 +96,7 @@ def _pyddm(bound: Any, study: _Study) -> Callable[[], np.ndarray]:
 
     models = list(map(model, np.asarray(drift.drifts), np.asarray(drift.switches), times))
     sides = np.where(study.choice == 1, "correct", "error")
-    return lambda: np.log(
+    return lambda: np.array(
         [m.solve().evaluate(t, str(side)) for m, t, side in zip(models, times, sides, strict=True)]
     )
 
@@ -118,7 +118,10 @@ def _compare(name: str, study: _Study, quick: bool) -> Iterator[Row]:
         some = ((np.arange(size) + 0.5) * count / size).astype(int)
         solve = _pyddm(bound, _Study(*(part[some] for part in study)))
         peer.seconds = median_time(solve, 1 if quick else 3) / size
-        peer.error = None if quick else np.abs(solve() - exact[some]).max()
+        if not quick:
+            # A fast response may get a density of 0, which is left out of the error.
+            found = solve()
+            peer.error = np.abs(np.log(found[found > 0]) - exact[some][found > 0]).max()
         ratio = peer.seconds * count / seconds
         ours.verdict = verdict(f"{ratio:.0f}x faster; at least 100x", ratio >= 100)
     yield from (ours, peer)
