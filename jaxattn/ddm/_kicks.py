@@ -36,7 +36,7 @@ class Rule(NamedTuple):
 @functools.cache
 def _lobatto(steps: int) -> tuple[np.ndarray, np.ndarray]:
     polynomial = legendre.Legendre.basis(steps)
-    nodes = np.r_[-1, polynomial.deriv().roots(), 1]
+    nodes = np.r_[-1, polynomial.deriv().roots().real, 1]
     return (nodes + 1) / 2, 1 / (steps * (steps + 1) * polynomial(nodes) ** 2)
 
 
