@@ -2,6 +2,9 @@ import gc
 import os
 from pathlib import Path
 
+# Several test processes share the cores, and threads of BLAS that spin would starve them.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import jax
 import numpy as np
 import pandas as pd

@@ -50,7 +50,10 @@ def test_the_attentional_ddm_is_recovered():
     trials, fixations = gazing(600, attentional)
     options = GAZE | {"fixations": fixations, "values": "right,left"}
     truth = {"drift": 0.4, "discount": 0.5, "height": 1.2}
-    observed = jaxattn.fit(trials, **options)
+    observed = jaxattn.fit(trials, **options, intervals="profile")
+    rows = observed.intervals.set_index("parameter").loc[list(truth)]
+    errors = observed.table[[f"se_{name}" for name in truth]].iloc[0]
+    assert_allclose(rows.upper - rows.lower, 2 * 1.96 * errors, rtol=0.03)
     assert_recovered(observed, truth)
     assert "its response time less its fixations" in repr(observed)
     total = observed.model().log_prob(*observed.trials()).sum()
@@ -107,7 +110,9 @@ def test_a_leak_is_recovered_from_a_solved_likelihood():
     model = ddm.DDM(ddm.Leaky(1.0, 1.5), ddm.Constant(0.9), non_decision=0.3)
     rt, choice, _ = ddm.simulate_paths(jax.random.key(0), model, 1500)
     trials = pd.DataFrame({"rt": rt, "choice": choice})
-    fits = jaxattn.fit(trials, boundary="constant", leak="free", non_decision=0.3, lapse=0)
+    fits = jaxattn.fit(
+        trials, boundary="constant", leak="free", non_decision=0.3, lapse=0, starts=1
+    )
     assert_recovered(fits, {"drift": 1.0, "leak": 1.5, "height": 0.9})
     row, expected = fits.table.iloc[0], fits.predict().iloc[0]
     x = np.linspace(-row.height, row.height, 2001)

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from jaxattn import workflow
-from jaxattn._numerics.checks import whole_number
 from jaxattn.bayes import diagnostics, parameters, posterior
 from jaxattn.bayes.diagnostics import Diagnostics
 from jaxattn.bayes.hierarchy import Hierarchy
@@ -55,8 +54,8 @@ def _check_options(boundary: object, options: Mapping[str, Any]) -> None:
 def _check_sampler(
     chains: int, warmup: int, draws: int | None, target_accept: float, seed: int, resolution: int
 ) -> None:
-    whole_number("resolution", resolution, 4)
     ranges = {
+        "resolution": (resolution, 1, 4),
         "chains": (chains, 2, 64),
         "warmup": (warmup, 20, 10**5),
         "seed": (seed, 0, 2**32 - 1),

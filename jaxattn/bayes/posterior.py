@@ -173,7 +173,7 @@ class Posterior:
         self._require_converged()
         likelihood, flat = self._run.likelihood, self._run.coefficients
         trials = likelihood.study.trials
-        whole_number("draws", draws, len(flat))
+        draws = whole_number("draws", draws, len(flat))
         self._check_size(10 * draws, "Ask for fewer draws.")
         seeds = np.random.default_rng(seed).integers(2**62, size=draws)
         with jax.enable_x64(True):

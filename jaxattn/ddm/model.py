@@ -94,7 +94,7 @@ class DDM(eqx.Module):
         start_range: ArrayLike | None = None,
         non_decision_range: ArrayLike | None = None,
     ) -> None:
-        whole_number("resolution", resolution, HIGHEST_RESOLUTION)
+        resolution = whole_number("resolution", resolution, HIGHEST_RESOLUTION)
         self.drift = as_tree(drift) if callable(drift) else as_parameter(drift)
         self.boundary = as_boundary(boundary)
         self.noise = as_parameter(noise)
@@ -230,7 +230,7 @@ class DDM(eqx.Module):
         self, order: int, choice: ArrayLike | None = None, *, central: bool = False
     ) -> Array:
         """Return a moment of response time, given this choice or, if None, given any."""
-        whole_number("order", order)
+        order = whole_number("order", order)
         return self._integrate(_responses.moment, order, central, choice=_optional_choice(choice))
 
     def mean(self, choice: ArrayLike | None = None) -> Array:

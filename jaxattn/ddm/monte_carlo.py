@@ -89,7 +89,7 @@ def path_log_prob(
         choice: 1 for the upper boundary, 0 for the lower.
         paths: How many to simulate for each trial.
     """
-    whole_number("paths", paths)
+    paths = whole_number("paths", paths)
     if spreads := [name for name in SPREADS if getattr(model, name) is not None]:
         raise ValueError(f"path_log_prob takes no spread over trials, but {spreads[0]} is set")
     rt, choice = model.responses(rt, choice)

@@ -84,7 +84,7 @@ def _usable(study: Study, estimates: Estimates, occasions: Occasions) -> np.ndar
 def _by_simulation(model: ddm.DDM, count: int, horizon: float) -> dict[str, Any]:
     repeats = int(np.clip(_DRAWS // count, 200, 100_000))
     rt, choice = models.simulate(model, 0, (repeats, count), horizon)
-    found = {}
+    found: dict[str, Any] = {}
     for name, draws in (
         ("upper_probability", choice == 1),
         ("mean_rt", np.where(choice < 0, np.nan, rt)),

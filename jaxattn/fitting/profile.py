@@ -130,7 +130,7 @@ class _Profiles:
         return np.where(np.abs(found) < 1e-7 * np.abs(found).max(1, keepdims=True), 0, found)
 
     def _aim(self, rows: np.ndarray, distance: np.ndarray, tension: np.ndarray) -> None:
-        self.stiffness[rows] = _STIFFNESS / distance**2
+        self.stiffness[rows], self.shrink[rows] = _STIFFNESS / distance**2, 1
         self.target[rows] = distance + tension / self.stiffness[rows]
 
     def _finish(self, rows: np.ndarray, distance: np.ndarray | float, message: str = "") -> None:
@@ -167,7 +167,9 @@ class _Profiles:
         rows = rows[self.running[rows]]
 
         step, _, gain = self._plan(rows)
-        rows, step, tight = rows[gain < _LOOSE], step[gain < _LOOSE], gain[gain < _LOOSE] < _TIGHT
+        # Where the solver's own error halts the steps, the balance is as good as it will get.
+        tight = (gain < _TIGHT) | (self.shrink[rows] < 1e-2) & (gain < _MISS / 4)
+        rows, step, tight = (each[gain < _LOOSE] for each in (rows, step, tight))
         distance = self.distance[rows] + (self.slope[rows] * step).sum(1)
         bend = np.einsum("pi,pij,pj->p", step, self.hessian[rows], step) / 2
         drop = self.drop[rows] + (self.gradient[rows] * step).sum(1) + bend
@@ -229,7 +231,9 @@ class _Profiles:
         # The ends are checked as the optimum was.
         finer = self.likelihood.kind(2 * self.resolution, gradient=False)
         value, peak = self.likelihood.value_and_peak(finer, self.groups, self.x)
-        wrong = ~(np.abs(value + self.least + self.drop) < _MISS) | spiked(
+        each = 2 * len(self.labels)
+        best = self.likelihood.value_and_peak(finer, self.groups[::each], self.origin[::each])[0]
+        wrong = ~(np.abs(np.repeat(best, each) - value - self.drop) < _MISS) | spiked(
             self.likelihood, self.groups, peak
         )
         self._finish(np.flatnonzero(wrong), np.nan, LOST)

@@ -76,32 +76,17 @@ class Fits:
             raise ValueError(f"boundary must be one of {listing(families)}, but is {boundary!r}")
         return families[boundary]
 
-    def _number(self, group: object) -> int:
-        groups = self.study.trials.groups
-        keys = list(groups.itertuples(index=False, name=None)) or [()]
-        key = (
-            keys[0]
-            if group is None and len(keys) == 1
-            else group
-            if isinstance(group, tuple)
-            else (group,)
-        )
-        if key not in keys:
-            known = listing(repr(key[0] if len(key) == 1 else key) for key in keys)
-            raise ValueError(f"group must be one of {known}, but is {group!r}")
-        return keys.index(key)
-
     def trials(self, group: object = None) -> tuple[np.ndarray, np.ndarray]:
         """Return a group's response times in seconds, and its choices as 0 and 1.
 
         A time-out has the deadline as its time, and -1 as its choice.
         """
-        rows = self.study.members[self._number(group)]
+        rows = self.study.members[self.study.trials.group_number(group)]
         return self.study.trials.rt[rows], self.study.trials.choice[rows]
 
     def model(self, boundary: str | None = None, group: object = None) -> ddm.DDM:
         """Return a fitted model. A parameter with a formula has a value for each of `trials`."""
-        family, number = self._family(boundary), self._number(group)
+        family, number = self._family(boundary), self.study.trials.group_number(group)
         study, optima = self.study, self.optima[family.name]
         if not optima.has_numbers[number]:
             status = Status(optima.status[number])

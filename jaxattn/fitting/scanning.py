@@ -33,7 +33,7 @@ def _scan(
         lambda some, x: objective(owner[some], x),
         points,
         held(Box(*(limit[owner] for limit in box)), points, rough),
-        100 * tolerance[owner],
+        tolerance[owner],
         lambda _: None,
     )
     return ends.reshape(rows.size, _OFFSETS.size, -1), loss.reshape(rows.size, -1)
@@ -66,9 +66,9 @@ def polish(
     for level, reach in enumerate(_REACHES):
         rows = every
         for _ in range(_MOST_MOVES):
-            found, loss = _scan(objective, x, box, tolerance, rough, rows, reach)
-            points[rows, level], losses[rows, level], best = found, loss, loss.argmin(1)
-            x[rows] = found[np.arange(rows.size), best]
+            ends, loss = _scan(objective, x, box, tolerance, rough, rows, reach)
+            points[rows, level], losses[rows, level], best = ends, loss, loss.argmin(1)
+            x[rows] = ends[np.arange(rows.size), best]
             inside = ((box.lower < x) & (x < box.upper))[rows][:, rough].ravel()
             if not (rows := rows[inside & (np.abs(_OFFSETS[best]) == 1)]).size:
                 break

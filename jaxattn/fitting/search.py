@@ -51,13 +51,13 @@ class _Search:
     """The search for one boundary."""
 
     resolutions: tuple[int, ...] = (1, 2, 4)
-    gain_left = _GAIN_LEFT
+    gain_left, large_group, leniency = _GAIN_LEFT, _LARGE_GROUP, 1
 
     def __init__(self, likelihood: Likelihood, progress: Progress) -> None:
         self.likelihood, self.layout, self.study = likelihood, likelihood.layout, likelihood.study
         name, count = likelihood.family.name, self.study.sizes.size
         self.report = lambda stage, left: progress(name, stage, count - left, count)
-        self.slack = np.maximum(self.study.sizes / _LARGE_GROUP, 1)
+        self.slack = np.maximum(self.study.sizes / self.large_group, 1)
         self.tolerance = self.gain_left * self.slack / self.study.sizes
         self.optima = Optima.blank(count, self.layout.size)
         self._kinds(self.resolutions[0])
@@ -85,7 +85,9 @@ class _Search:
         value, peak = self._judge(resolution, groups, found.x)
         with np.errstate(invalid="ignore"):
             error = np.abs(value + found.value * self.study.sizes[groups])
-        return _Audit(found.x, value, peak, error <= _ERROR_ALLOWED * self.slack[groups])
+        return _Audit(
+            found.x, value, peak, error <= self.leniency * _ERROR_ALLOWED * self.slack[groups]
+        )
 
     def _best_ends(
         self,
@@ -235,6 +237,12 @@ class _Search:
         return self._finish()
 
 
+class _MarchingSearch(_Search):
+    """A varying drift's solver is the less accurate, and is held to 3e-5 a trial."""
+
+    gain_left, large_group, leniency = 3e-4, 300, 10
+
+
 class _SimulatedSearch(_Search):
     """With simulated paths, accuracy is judged in the estimates' own standard errors."""
 
@@ -275,5 +283,6 @@ class _SimulatedSearch(_Search):
 
 def search(likelihood: Likelihood, progress: Progress = lambda *_: None) -> _Search:
     """Return a search that is ready to run. Its kernels compile in the meantime."""
-    kind = _SimulatedSearch if likelihood.study.options.by_paths else _Search
-    return kind(likelihood, progress)
+    if likelihood.study.options.by_paths:
+        return _SimulatedSearch(likelihood, progress)
+    return (_MarchingSearch if likelihood.study.solves_each else _Search)(likelihood, progress)

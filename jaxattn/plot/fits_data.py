@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxattn.plot.fits_selection import group_keys
-
 if TYPE_CHECKING:
     from jaxattn.fitting.results import Fits
 
@@ -82,7 +80,7 @@ def _solved(fits: "Fits", name: str, number: int, kept: Any, times: Any) -> tupl
     """Predict some trials of a group that the stored predictions leave out. Also return drifts."""
     size, end = fits.study.sizes[number], fits.study.trials.deadline or np.inf
     with jax.enable_x64(True):
-        model = fits.model(name, group_keys(fits)[number])
+        model = fits.model(name, fits.study.trials.keys[number])
         if callable(model.drift):
             raise ValueError("the fit holds no predictions for this group: fit it alone to draw it")
         model = jax.tree.map(lambda leaf: leaf[kept] if np.shape(leaf) == (size,) else leaf, model)
@@ -95,7 +93,7 @@ def _are_enough(fits: "Fits", name: str, number: int, stored: int) -> bool:
     """Say whether to draw a group from this many stored trials, rather than solve for them all."""
     if stored >= min(fits.study.sizes[number], _ENOUGH_TRIALS):
         return True
-    return stored > 0 and callable(fits.model(name, group_keys(fits)[number]).drift)
+    return stored > 0 and callable(fits.model(name, fits.study.trials.keys[number]).drift)
 
 
 def _best(fits: "Fits", names: list[str], number: int | None) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from matplotlib.axes import Axes
 
@@ -37,20 +37,9 @@ def colours(fits: "Fits") -> dict[str, str]:
     return {name: _COLOURS.get(name) or next(others) for name in fits.optima}
 
 
-def group_keys(fits: "Fits") -> list[tuple[Any, ...]]:
-    """List each group's labels."""
-    return list(fits.study.trials.groups.itertuples(index=False, name=None)) or [()]
-
-
 def group_number(fits: "Fits", group: object) -> int | None:
     """Find a group by its label, or its tuple of labels. None stands for them all."""
-    keys, key = group_keys(fits), group if isinstance(group, tuple) else (group,)
-    if group is None:
-        return None
-    if key not in keys:
-        known = listing(repr(key[0] if len(key) == 1 else key or None) for key in keys)
-        raise ValueError(f"group must be one of {known}, but is {group!r}")
-    return keys.index(key)
+    return None if group is None else fits.study.trials.group_number(group)
 
 
 def boundary_names(fits: "Fits", boundary: Boundaries, number: int | None) -> list[str]:
@@ -73,7 +62,7 @@ def prepared(axes: Axes | None, title: str, fits: "Fits", number: int | None) ->
         from matplotlib import pyplot
 
         axes = pyplot.subplots(figsize=(5.4, 3.9), layout="constrained")[1]
-    if number is not None and (key := group_keys(fits)[number]):
+    if number is not None and (key := fits.study.trials.keys[number]):
         columns = fits.study.trials.groups.columns
         title += ": " + ", ".join(label(f"{c} {k}") for c, k in zip(columns, key, strict=True))
     # A title with a stated place is not laid out again at each drawing.

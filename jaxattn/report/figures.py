@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 
 from jaxattn import plot
 from jaxattn.plot import fits_boundaries
-from jaxattn.plot.fits_selection import group_keys
 
 if TYPE_CHECKING:
     from jaxattn.fitting.results import Fits
@@ -61,7 +60,7 @@ def pictures(fits: "Fits") -> Iterator[Picture]:
         return
     draw = functools.partial(fits_boundaries.draw, fits, fits.boundaries(_LEVEL), level=_LEVEL)
     bands = "The evidence needed to decide at each time. Any bands are pointwise."
-    several = len(group_keys(fits)) > 1
+    several = len(fits.study.trials.keys) > 1
     pooled = "The evidence needed to decide at each time. Each thin line is a group's."
     yield _picture(functools.partial(draw, number=None), pooled if several else bands)
     ranked = fits.comparison()["aic"][list(fits.predictions)].sort_values().index.tolist()

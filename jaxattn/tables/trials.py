@@ -41,6 +41,21 @@ class Trials:
         """1 for the upper choice, -1 for the lower, and 0 for a time-out."""
         return np.where(self.timed_out, 0.0, 2.0 * self.choice - 1)
 
+    @property
+    def keys(self) -> list[tuple[object, ...]]:
+        """Each group's labels."""
+        return list(self.groups.itertuples(index=False, name=None)) or [()]
+
+    def group_number(self, group: object) -> int:
+        """Find a group by its label, or its tuple of labels. None is the only one."""
+        keys, key = self.keys, group if isinstance(group, tuple) else (group,)
+        if group is None and len(keys) == 1:
+            return 0
+        if key not in keys:
+            known = listing(repr(key[0] if len(key) == 1 else key or None) for key in keys)
+            raise ValueError(f"group must be one of {known}, but is {group!r}")
+        return keys.index(key)
+
 
 def canonical(label: object) -> str:
     """Return one spelling for 1, 1.0 and "1", or for Left and left."""
