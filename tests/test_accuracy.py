@@ -35,6 +35,7 @@ def test_optimal_stopping_has_decreasing_accuracy_and_hard_trials_come_late(prio
 
 
 @pytest.mark.parametrize(("drift", "start"), [(0.0, 0.0), (0.6, -0.3)])
+@pytest.mark.slow
 def test_against_quadrature_over_the_drift(drift, start):
     boundary, t = ddm.Linear(1.2, 0.3), np.array([0.2, 1.0, 2.5])
     drifts = (np.arange(-8000, 8000) + 0.5) / 1000

@@ -75,6 +75,7 @@ def test_faults_name_their_place(text, message, tmp_path):
         read(tmp_path, text)
 
 
+@pytest.mark.slow
 def test_the_manual_shows_what_the_hotel_example_prints(tmp_path):
     done = run(tmp_path, DOCS / "hotel.csv", "--budget", "1")
     assert done.returncode == 0, done.stderr

@@ -55,6 +55,7 @@ def test_myopic_plan_is_the_limit_of_small_greedy_observations(name):
 
 
 @pytest.mark.parametrize("name", ["counterexample", "5 attributes, not monotone"])
+@pytest.mark.slow
 def test_best_plan_for_stopping_times_against_cvxpy(name):
     covariance, weights = prior = cases.prior(name)
     aim = {"stopping_times": [2.0, 0.25, 1.0], "probabilities": [0.2, 0.5, 0.3]}
@@ -102,6 +103,7 @@ def test_bad_aims_are_named(aim, message):
         attention.best_plan(*COUNTEREXAMPLE, **aim)
 
 
+@pytest.mark.slow
 def test_whole_observations():
     covariance, weights = prior = cases.prior("three attributes")
     splits = np.array([split for split in itertools.product(range(8), repeat=3) if sum(split) == 7])
@@ -139,6 +141,7 @@ def test_equilibrium_of_two_providers(rho, rate):
     assert_allclose(found.payoffs, 0.5 / rate)
 
 
+@pytest.mark.slow
 def test_comparative_statics_of_the_equilibrium():
     slopes = jax.grad(
         lambda rho, rate: providers.equilibrium(correlated(rho), [1, 1], rate).noise[0], (0, 1)

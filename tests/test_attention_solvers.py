@@ -51,6 +51,7 @@ def test_posterior_against_the_textbook_formulas():
 
 
 @pytest.mark.parametrize("kind", cases.KINDS)
+@pytest.mark.slow
 def test_solvers_agree_on_random_priors(kind):
     problem = cases.at_random(kind)
     solution, found = attention.solve(*problem), attention.path(*problem[:2])
@@ -117,12 +118,14 @@ def test_limits_and_noise_against_cvxpy():
 
 
 @pytest.mark.parametrize("size", [1, 20, 150])
+@pytest.mark.slow
 def test_other_sizes(size):
     problem = cases.at_random("plain", 3, size)
     for paid in (attention.solve(*problem).attention, attention.path(*problem[:2]).at(problem[2])):
         assert cases.relative_gap(*problem, paid).max() < 1e-8
 
 
+@pytest.mark.slow
 def test_priors_broadcast_against_budgets_across_chunks():
     covariances, weights, _ = cases.at_random("plain", 211)
     budgets = np.array([0, 0.1, 5])[:, None]
@@ -161,6 +164,7 @@ def by_path(x):
 
 
 @pytest.mark.parametrize("function", [by_solve, by_path])
+@pytest.mark.slow
 def test_derivatives_in_both_modes(function):
     value, forward, reverse = (
         jax.jit(f) for f in (function, jax.jacfwd(function), jax.jacrev(function))
@@ -184,6 +188,7 @@ def test_derivatives_at_a_tie_and_at_a_zero_budget():
     assert_allclose(jax.grad(lambda t: attention.solve(*prior, t).variance)(0.0), -36)
 
 
+@pytest.mark.slow
 def test_comparative_static_in_initial_uncertainty():
     def first(variance, shared):
         return attention.path(jnp.array([[variance, shared], [shared, 1.0]]), [1, 1]).at(30.0)[0]
@@ -203,6 +208,7 @@ FAULTS = [
 
 
 @pytest.mark.parametrize(("covariance", "budget", "status"), FAULTS)
+@pytest.mark.slow
 def test_bad_input_raises_or_fails_alone(covariance, budget, status):
     with pytest.raises(ValueError, match=status.message):
         attention.solve(covariance, [1, 1], budget)
@@ -246,6 +252,7 @@ def test_running_out_is_never_a_number():
     assert short.gap > 0
 
 
+@pytest.mark.slow
 def test_closed_forms_and_conditions():
     covariances, weights, _ = cases.at_random("plain", 500, 2)
     holds = np.asarray(attention.two_source_condition(covariances, weights))

@@ -14,6 +14,7 @@ MEAN, COVARIANCE = np.array([0.2, 0.0]), np.array([[2, 0.5], [0.5, 1.0]])
 NOISE, TIMES = np.array([1.0, 0.8]), np.array([0.3, 1.0, 3.0, 8.0])
 
 
+@pytest.mark.slow
 def test_equal_priors_get_equal_attention_and_the_exogenous_boundary():
     choice = BinaryChoice(np.zeros(2), np.eye(2), 0.05, np.ones(2))
     assert choice.stages.switch_time == 0

@@ -61,8 +61,12 @@ def test_fit_reports_writes_and_does_not_overwrite(run, tmp_path, study, cache):
     assert done.stderr.splitlines()[:2] == ["constant: compiling", "constant: fitting"]
     results = tmp_path / "results"
     assert sorted(path.name for path in results.iterdir()) == [
+        "boundaries.csv",
+        "fit.json",
+        "fit.tables.zip",
         "fits.csv",
         "fits.png",
+        "report.html",
         "summary.txt",
     ]
     assert matplotlib.image.imread(results / "fits.png").std() > 0.05
@@ -87,6 +91,7 @@ def test_fit_reports_writes_and_does_not_overwrite(run, tmp_path, study, cache):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the cache is redirected only on Linux")
+@pytest.mark.slow
 def test_the_cache_is_private_and_optional(run, tmp_path):
     own = tmp_path / "cache"
     assert run("fit", "trials.csv", *QUICK, "--no-cache", cache=own).returncode == 0
@@ -118,6 +123,7 @@ def test_bad_input_exits_with_2_before_any_work(run, tmp_path, arguments, messag
     assert [path.name for path in tmp_path.iterdir()] == ["trials.csv"]
 
 
+@pytest.mark.slow
 def test_labels_stay_text(run, tmp_path, study):
     names = {1: "=1+1", 2: "[/bold]\x1b[2J", 3: "@日本"}
     hostile = study.assign(

@@ -21,6 +21,7 @@ def assert_mean(draws, expected):
 
 
 @pytest.mark.parametrize(("seed", "waived"), [(2, True), (10, True), (5, True)])
+@pytest.mark.slow
 def test_simulation_matches_the_risk_and_the_belief_is_a_martingale(seed, waived):
     problem = random_problem(seed, waived=waived)
     policy = deadline.solve(problem)

@@ -60,6 +60,7 @@ def test_the_risk_of_each_first_move():
 
 
 @pytest.mark.parametrize("waived", [False, True])
+@pytest.mark.slow
 def test_random_problems_agree_with_enumeration(waived):
     samples = 0
     for seed in range(24):
@@ -128,6 +129,7 @@ def test_a_coarse_grid_is_refined_or_owned_up_to():
     assert (refined.status, refined.points > 128, refined.gap <= 2e-3) == (Status.OK, True, True)
 
 
+@pytest.mark.slow
 def test_derivatives_are_those_of_the_enumerated_risk():
     problem, prior = random_problem(2, waived=True), 0.45
     risk = lambda problem, prior: deadline.solve(problem).risk(prior, 0)  # noqa: E731

@@ -25,7 +25,14 @@ def densities(name, parameters, start, drift, times, **options):
 
 
 @pytest.mark.parametrize("float64", [True, False])
-@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['boundary']}{case['parameters']}")
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, marks=[pytest.mark.slow] * (case["boundary"] in ("hump", "weibull")))
+        for case in CASES
+    ],
+    ids=lambda case: f"{case['boundary']}{case['parameters']}",
+)
 def test_reference_points(case, float64):
     # Cycled to one length, so that the cases share their compilations.
     t, choice, expected = (
@@ -40,6 +47,7 @@ def test_reference_points(case, float64):
 
 
 @pytest.mark.parametrize("name", shapes.NAMES)
+@pytest.mark.slow
 def test_random_boundaries_match_the_forward_equation(name):
     for parameters, start, drift, times in shapes.at_random(name, 2):
         expected = forward_equation.log_density(

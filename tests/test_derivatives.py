@@ -39,6 +39,7 @@ def test_gradient_of_every_parameter(name):
 
 
 @pytest.mark.parametrize("name", ["hyperbolic", "weibull"])
+@pytest.mark.slow
 def test_hessian(name):
     gradient = jax.grad(lambda x: model_at(name, x).log_prob(RT, CHOICE).sum())
     both = jax.jit(jax.jacfwd(lambda x: (gradient(x),) * 2, has_aux=True))
@@ -66,6 +67,7 @@ def test_first_and_second_derivatives_of_summaries(summary):
     )
 
 
+@pytest.mark.slow
 def test_gradient_of_sampled_times_is_that_of_the_mean():
     def sampled(x):
         return model_at("linear", x).sample(jax.random.key(0), (40_000,))[0].mean()
@@ -125,6 +127,7 @@ def test_constant_boundary_at_extreme_times():
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.slow
 def test_a_large_batch_finishes_and_a_bad_element_fails_alone():
     def total(x):
         return ddm.DDM(0.5, ddm.Hyperbolic(x[0], x[1])).log_prob(RT, CHOICE).sum()

@@ -24,6 +24,7 @@ def test_textbook_values(float64):
         assert_allclose([model.choice_probability(), model.mean()], [0.880797, 0.761594], atol=2e-6)
 
 
+@pytest.mark.slow
 def test_closed_forms_for_an_array_of_drifts():
     drift = np.array([-40, -3, -0.2, 0.01, 1, 12])
     model = ddm.DDM(drift, ddm.Constant(1.5))
@@ -45,6 +46,7 @@ def test_closing_boundary_decides_every_trial(drift, rate):
     assert model.survival(1 / rate) == 0
 
 
+@pytest.mark.slow
 def test_growing_boundary_reports_its_undecided_mass():
     model = ddm.DDM(0.0, ddm.Linear(1.0, -0.5))
     # Doob's formula for never leaving the wedge.
@@ -61,6 +63,7 @@ def test_a_mean_that_diverges_is_infinite():
 
 
 @pytest.mark.parametrize("name", shapes.NAMES)
+@pytest.mark.slow
 def test_total_mass_is_one(name):
     for parameters, start, drift, _ in shapes.at_random(name, 12, seed=4):
         model = ddm.DDM(3 * drift, shapes.build(name, parameters), start=start)
@@ -91,6 +94,7 @@ def test_tails_are_right_in_ratio():
     assert_allclose(model.cdf(early), 4 * stats.norm.sf(1 / np.sqrt(early)), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_quantiles_invert_the_distribution(full_model):
     p = np.array([1e-6, 0.1, 0.5, 0.999])
     share = full_model.cdf(full_model.quantile(p, 0), 0) / full_model.cdf(np.full(4, np.inf), 0)
@@ -113,6 +117,7 @@ def test_samples_follow_the_distribution(full_model, float64):
         ).all()
 
 
+@pytest.mark.slow
 def test_samples_with_a_drift_for_each_trial():
     drift = np.linspace(-3, 3, 5000)
     model = ddm.DDM(drift, ddm.Constant(1.0))

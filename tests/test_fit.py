@@ -70,6 +70,7 @@ def test_parameters_are_recovered(name, truth):
     )
 
 
+@pytest.mark.slow
 def test_limits_are_reached_exactly_and_flagged():
     steady = simulated(ddm.DDM(1.0, ddm.Linear(0.8, -0.3)), 500, subject="growing")
     # Times this uniform ask for a steeper start than any g >= 0 gives.
@@ -104,6 +105,7 @@ def test_an_inaccurate_fit_is_refined_or_withheld(monkeypatch):
         withheld.model("hyperbolic")
 
 
+@pytest.mark.slow
 def test_two_factors_and_a_start_for_each_condition():
     a, b = np.tile([0, 0, 1, 1], 2500), np.tile([0, 1], 5000)
     model = ddm.DDM(0.5 + a, ddm.Constant(1.0), start=0.4 * a - 0.2, non_decision=0.2 + 0.2 * b)
@@ -159,6 +161,7 @@ def test_awkward_groups_say_so_and_spoil_no_other(study):
     assert table.log_likelihood.isna().tolist() == [False, False, True, True]
 
 
+@pytest.mark.slow
 def test_a_flat_direction_is_not_identified():
     # With only fast upper choices, nothing shows where the lower boundary is.
     trials = simulated(ddm.DDM(6.0, ddm.Constant(2.0)), 100)

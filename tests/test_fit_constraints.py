@@ -55,6 +55,7 @@ def test_a_formula_for_the_boundary_matches_scipy(study):
     assert_allclose((first.upper - first.lower) / 2, 1.959964 * errors, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_bounds_are_reached_exactly_and_can_be_widened(study):
     free = jaxattn.fit(study, **PLAIN).table.iloc[0]
     loose = jaxattn.fit(study, **PLAIN, bound=["non-decision=0.1:", "drift[value]=:5"]).table.iloc[
@@ -74,6 +75,16 @@ def test_bounds_are_reached_exactly_and_can_be_widened(study):
     options = {"boundary": "linear", "non_decision": 0, "lapse": 0, "bound": "rate=-inf:inf"}
     row = jaxattn.fit(growing, **options).table.iloc[0]
     assert abs(row.rate + 0.3) < 3 * row.se_rate < 0.1
+
+
+def test_a_model_with_nothing_to_fit_is_evaluated(study):
+    options = {"drift": 0.1, "height": 1.1, "non_decision": 0.3, "intervals": "profile"}
+    fits = jaxattn.fit(study, by="subject", boundary="constant", **options)
+    assert (fits.table.n_parameters == 0).all()
+    assert fits.intervals.empty
+    expected = log_likelihood(study, 0.1, ddm.Constant(1.1), 0.3)
+    assert_allclose(fits.table.log_likelihood.sum(), expected, rtol=1e-10)
+    assert "<table" in fits._repr_html_()
 
 
 def test_one_coefficient_can_be_fixed(study):

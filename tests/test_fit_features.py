@@ -60,9 +60,10 @@ def test_an_estimate_on_a_limit_has_no_standard_error(study):
     ("name", "shape"),
     [
         ("constant", {"height": 1.1}),
-        pytest.param("hyperbolic", {"g": 0.6, "h": 0.2}, marks=pytest.mark.slow),
+        ("hyperbolic", {"g": 0.6, "h": 0.2}),
     ],
 )
+@pytest.mark.slow
 def test_time_outs_are_censored_trials(name, shape):
     boundary = ddm.Constant(**shape) if name == "constant" else ddm.Hyperbolic(**shape)
     trials = simulated(4000, boundary, lapse=0.02, lapse_max=4)
@@ -115,6 +116,7 @@ def test_spreads_are_recovered(spreads):
     assert_allclose(fits.model().log_prob(*fits.trials()).sum(), row.log_likelihood, atol=1e-2)
 
 
+@pytest.mark.slow
 def test_an_absent_spread_ends_on_zero_or_improves_the_fit(study):
     plain = jaxattn.fit(study, by="subject", **PLAIN).table
     table = jaxattn.fit(study, by="subject", **PLAIN, drift_sd="free").table

@@ -72,6 +72,7 @@ def test_a_spline_is_a_quintic_b_spline_that_levels_off():
         ddm.Spline([1, -1], 1, 2)
 
 
+@pytest.mark.slow
 def test_an_own_drift_gives_what_its_formula_gives(study):
     factors = np.array([0.1, 0.9])
 

@@ -66,6 +66,7 @@ def test_profiles_of_a_curved_boundary_in_a_small_sample():
     assert (drops[~inside] < 1.92073).all()
 
 
+@pytest.mark.slow
 def test_an_interval_with_no_end_is_infinite():
     # With only fast upper choices, the lower boundary may be any distance away.
     rt, choice = ddm.DDM(6.0, ddm.Constant(2.0)).sample(jax.random.key(0), (100,))
@@ -127,6 +128,7 @@ def test_cross_validation_says_why_it_has_no_number(study):
     assert "held-out trial is impossible" in row.message
 
 
+@pytest.mark.slow
 def test_a_recovery_study():
     design = pd.DataFrame({"value": np.tile([-1.5, -0.5, 0.5, 1.5], 30)})
     truth = {"drift[value]": np.linspace(0.3, 1.5, 100), "height": 1.1, "non_decision": 0.3}

@@ -226,6 +226,7 @@ def test_updates_against_conditioning_on_everything_at_once():
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-6), (np.float32, 2e-2)])
+@pytest.mark.slow
 def test_thousands_of_sharp_measurements_leave_a_covariance(dtype, tolerance):
     random = np.random.default_rng(3)
     root, where = random.integers(-3, 4, (4, 20)).astype(float), random.integers(20, size=5000)

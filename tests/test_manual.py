@@ -35,14 +35,8 @@ def anchors(page):
     return [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, id=name(page), marks=() if page.parent == ROOT else pytest.mark.slow)
-        for page in PAGES
-        if examples(page)
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name)
 def test_examples_run_without_warnings_and_print_what_their_comments_say(
     page, tmp_path, request, monkeypatch
 ):

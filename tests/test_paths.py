@@ -46,6 +46,7 @@ def test_the_cipher_is_threefry():
         pytest.param(0.5, lambda: stopping.UncertainDifference(0.05, 3.0, 0.7), {}, marks=slow),
     ],
 )
+@pytest.mark.slow
 def test_a_million_paths_match_the_exact_values(drift, boundary, settings):
     model = ddm.DDM(drift, boundary(), **settings)
     paths = ddm.simulate_paths(KEY, model, 1_000_000)
@@ -87,6 +88,7 @@ def test_a_drift_that_depends_on_position(leak):
     check_means(ddm.simulate_paths(KEY, model, 500_000), *leaky_exact(0.7, leak))
 
 
+@pytest.mark.slow
 def test_a_drift_that_depends_on_time():
     """Adding a drift's integral to a lone boundary undoes it: the time is then inverse Gaussian."""
     model = ddm.DDM(lambda t, x: 4 + 3 * jnp.cos(6 * t), lambda t: 3 + jnp.sin(6 * t) / 2)
@@ -94,6 +96,7 @@ def test_a_drift_that_depends_on_time():
     assert stats.kstest(paths.rt, stats.invgauss(0.75 / 9, scale=9).cdf).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_a_boundary_that_jumps_to_zero():
     paths = ddm.simulate_paths(KEY, ddm.DDM(0.5, lambda t: jnp.where(t < 0.7, 1.0, 0.0)), 100_000)
     assert paths.decided.all()
@@ -103,6 +106,7 @@ def test_a_boundary_that_jumps_to_zero():
     )
 
 
+@pytest.mark.slow
 def test_undecided_trials_are_marked():
     model = ddm.DDM(0.2, ddm.Linear(1.0, -0.5))
     for horizon, expected in ((np.inf, model.undecided_probability()), (1.5, model.survival(1.5))):
@@ -111,6 +115,7 @@ def test_undecided_trials_are_marked():
         assert_array_equal(np.isinf(paths.rt), paths.choice == -1)
 
 
+@pytest.mark.slow
 def test_trajectories():
     model, times = ddm.DDM(0.8, ddm.Linear(3.0, 1.0), noise=0.5, start=0.2), np.linspace(0, 3, 61)
     rt, _, seen = ddm.simulate_paths(KEY, model, 20_000, times=times)
@@ -120,6 +125,7 @@ def test_trajectories():
     assert abs(rt.mean() - model.mean()) < 4 * stats.sem(rt)
 
 
+@pytest.mark.slow
 def test_random_state_batches_and_memory():
     model = ddm.DDM(1.0, ddm.Constant(1.0))
     many, few = (ddm.simulate_paths(KEY, model, n).rt for n in (1_000_000, 7))
@@ -163,6 +169,7 @@ def test_simulated_likelihood_and_its_gradient(x64):
     assert_allclose(jax.tree.leaves(found), jax.tree.leaves(slopes), rtol=0.02, atol=0.02)
 
 
+@pytest.mark.slow
 def test_standard_errors_are_honest_and_the_estimate_is_smooth():
     def estimate(height):
         return ddm.path_log_prob(
@@ -179,6 +186,7 @@ def test_standard_errors_are_honest_and_the_estimate_is_smooth():
     assert ddm.path_log_prob(KEY, ddm.DDM(0, ddm.Linear(1, 1)), [0, 1.5], 1).value.max() == -np.inf
 
 
+@pytest.mark.slow
 def test_simulated_likelihood_of_a_varying_drift():
     t, drift = np.array([0.3, 0.8, 2.0]), lambda t, x: 0.5 + jnp.sin(2 * t) - 1.2 * x
     expected = forward_equation.log_density(

@@ -69,6 +69,7 @@ def test_a_traced_count_is_refused_with_the_remedy():
         jax.jit(learning.secretary)(5)
 
 
+@pytest.mark.slow
 def test_a_paths_variance_has_the_derivatives_of_the_solvers():
     def by_path(covariance, weights, budget):
         return attention.path(covariance, weights).variance(budget)

@@ -154,6 +154,7 @@ def test_perturbing_the_boundary_lowers_the_simulated_payoff():
         assert other.mean() < best.mean() - 3 * np.hypot(stats.sem(best), stats.sem(other))
 
 
+@pytest.mark.slow
 def test_wald_boundary_is_the_best_constant_one():
     cost, difference, noise = RANDOM[:, :8, 0]
     rule = stopping.CertainDifference(cost, difference, noise)
@@ -189,6 +190,7 @@ def test_general_solver_matches_the_reference(example):
     "levels",
     [(0.05, 0.05, 0), (0, 0, 0.1), (0.05, 0.5, 0), (0.5, 0.02, 0), (0, 0.1, 0), (0.1, 0, 0)],
 )
+@pytest.mark.slow
 def test_costs_and_a_deadline_against_a_lattice(levels):
     def total(t):
         return (
@@ -205,6 +207,7 @@ def test_costs_and_a_deadline_against_a_lattice(levels):
     assert solution.value(0.4, 2.5) == 0.2
 
 
+@pytest.mark.slow
 def test_a_change_of_clock_changes_nothing():
     """With t = s + s^2, the cost of a unit of s is 1 + 2s times as great."""
     rule, s = stopping.UncertainDifference(0.1, 1.5, 1.0), np.linspace(0, 4, 9)
@@ -236,6 +239,7 @@ def test_gradients_of_the_general_solver():
 
 
 @pytest.mark.parametrize("problem", ["prior_sd", "difference"])
+@pytest.mark.slow
 def test_implied_cost_makes_the_boundary_optimal(problem):
     """Backward induction on a dense grid of signals, with the cost that was found."""
     times, z = np.array([0, 0.2, 0.5, 0.6, 1.2, 2]), np.linspace(-9, 9, 3001)

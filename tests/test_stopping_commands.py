@@ -61,6 +61,7 @@ def test_fit_recovers_the_optimal_boundary_that_simulate_wrote(run):
     assert_allclose(found[list(truth)].astype(float), list(truth.values()), rtol=0.15)
 
 
+@pytest.mark.slow
 def test_simulate_repeats_by_seed_and_fit_reads_it(run):
     line = "simulate --height 1.2 --drift 0.5 --drift -1 --subjects 2 --trials 3001 --noise 0.8"
     found = suggested_fit(run, line)
@@ -87,7 +88,7 @@ def test_a_leak_is_fitted_by_paths():
     for name, true in {"height": 0.9, "drift[value]": 1.5, "leak": 2}.items():
         assert abs(found[name] - true) < 2.5 * found[f"se_{name}"] < true
     assert_allclose(fits.model().drift.leak, found.leak)
-    assert_allclose(fits.predictions["constant"].upper_share @ value, choice @ value, rtol=0.05)
+    assert_allclose(fits.predictions["constant"].shares[:, 1] @ value, choice @ value, rtol=0.05)
 
 
 @pytest.mark.slow

@@ -64,6 +64,7 @@ def test_wavy_boundary():
 
 
 @pytest.mark.parametrize(("height", "decay", "delay"), [(1.0, 0.5, 0.35), (0.6, 0.6, 1.5)])
+@pytest.mark.slow
 def test_kink_before_and_after_the_handover(height, decay, delay):
     boundary = Shape(height, decay=decay, delay=delay)
     assert_allclose(densities(boundary), delayed_collapse(height, decay, delay), **STATED)
@@ -73,11 +74,13 @@ def test_kink_before_and_after_the_handover(height, decay, delay):
     assert_allclose(derivative, (later - sooner) / 2e-3, atol=2e-3, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_boundary_too_wild_to_solve_gives_nan():
     wild = Shape(1.0, wave=0.5, frequency=400.0)
     assert np.isnan(jax.jit(densities)(wild)[2:]).all()
 
 
+@pytest.mark.slow
 def test_plain_function_sees_its_variable_change():
     height = 1.0
 
@@ -100,6 +103,7 @@ def test_gradient_through_a_closure():
     assert_allclose(found, jax.grad(total)(0.4, lambda h: ddm.Exponential(1.5, h)), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_network_is_a_boundary():
     class Network(eqx.Module):
         layers: eqx.nn.MLP

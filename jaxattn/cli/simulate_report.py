@@ -73,7 +73,9 @@ class Simulation:
         if method not in (None, *METHODS):
             raise InputError(f"--method must be {' or '.join(METHODS)}, but is {method!r}.")
         if leak and method == "exact":
-            raise InputError("A model with --leak has no solved density. Use --method paths.")
+            raise InputError(
+                "A model with --leak can be simulated only by its paths. Use --method paths."
+            )
         self.name, self.settings, self.leak, self.design = name, settings, leak, design
         self.by_paths, self.seed = method == "paths" or leak != 0, seed
         self.boundary = _boundary(name, shape, settings["noise"])

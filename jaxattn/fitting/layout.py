@@ -89,6 +89,9 @@ class Layout:
         usual = _sizes_and_limits(study)
         for name in sorted(self.names, key=lambda name: name in BOUNDARY_PARAMETERS):
             self._add_term(name, *(usual.get(name) or self._of_boundary(name)))
+        if not self.size:
+            # With nothing to fit, one fixed variable lets the search evaluate the model as usual.
+            self._append(np.zeros((2, count, 1)))
         self.blocks = self._pack(None)
 
     @property
@@ -158,15 +161,8 @@ class Layout:
         basis = terms.basis(unsigned, study.members, shared, singly)
         scale = np.where(shared, np.median(size), size[:, None]) / basis.reach
         # With a multiple of the usual size for a limit, a shared value takes the loosest.
-        ends = (
-            np.array(
-                [
-                    np.where(shared, lower.min(), lower[:, None]),
-                    np.where(shared, upper.max(), upper[:, None]),
-                ]
-            )
-            / scale
-        )
+        loosest = np.array([lower.min(), upper.max()])[:, None, None]
+        ends = np.where(shared, loosest, np.array([lower, upper])[..., None]) / scale
         if name in SPREADS:
             ends[0] = _LEAST_SPREAD
         own = self._append(

@@ -197,7 +197,7 @@ class Likelihood:
         layout, count = self.layout, self.layout.coordinate_count
         by_value = {name: varying[:, i] for i, name in enumerate(self._per_trial)}
         by_value |= {name: shared[:, count + i, None] for i, name in enumerate(self._per_block)}
-        gradient = np.empty((len(blocks), layout.size))
+        gradient = np.zeros((len(blocks), layout.size))
         gradient[:, :count] = shared[:, :count]
         for name, part in layout.parts.items():
             if not (term := self.study.terms[name]).size:

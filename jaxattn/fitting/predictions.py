@@ -28,7 +28,7 @@ class Predictions(NamedTuple):
     drift: np.ndarray
     times: np.ndarray
     cdf: np.ndarray  # rows by choices by times
-    upper_share: np.ndarray
+    shares: np.ndarray  # rows by choices: the chance of that response before any deadline
 
 
 def _zero_drift_densities(likelihood: Likelihood, lanes: kernels.Lanes) -> np.ndarray:
@@ -62,7 +62,8 @@ def _simulate(
     counts = np.zeros((rows.size, 2, times.size + 1))
     np.add.at(counts, (np.arange(rows.size), choice, np.searchsorted(times, rt)), 1)
     cdf = np.cumsum(counts[..., :-1], axis=-1) / repeats
-    return Predictions(rows, models.typical_drift(*parts), times, cdf, (choice == 1).mean(0))
+    shares = np.column_stack([(choice == each).mean(0) for each in (0, 1)])
+    return Predictions(rows, models.typical_drift(*parts), times, cdf, shares)
 
 
 def _predict(
@@ -74,7 +75,7 @@ def _predict(
 ) -> Predictions:
     """Predict the distribution of each of these trials."""
     study, family = likelihood.study, likelihood.family
-    cdf, upper_share = np.empty((rows.size, 2, times.size)), np.empty(rows.size)
+    cdf, shares = np.empty((rows.size, 2, times.size)), np.empty((rows.size, 2))
     values = models.on_trials(study.design.on(rows), study.options, family, estimates.values)
     packed = likelihood.layout.blocks.rows
     blocks, slots = np.nonzero(np.isin(packed, rows))
@@ -101,8 +102,8 @@ def _predict(
         low, high = (np.take_along_axis(decided, index, axis=-1) for index in (left, left + 1))
         cdf[out] = (1 - lapse) * (low + (high - low) * (place - left))
         cdf[out] += lapse / 2 * np.minimum(times / lapse_max, 1)
-        upper_share[out] = ((1 - lapse) * decided[:, 1:, -1:] + lapse / 2).ravel()
-    return Predictions(rows, values["drift"], times, cdf, upper_share)
+        shares[out] = ((1 - lapse) * decided[..., -1:] + lapse / 2)[..., 0]
+    return Predictions(rows, values["drift"], times, cdf, shares)
 
 
 def for_shared_groups(

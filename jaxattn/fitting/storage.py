@@ -58,11 +58,12 @@ def _frames(fits: Fits) -> dict[str, pd.DataFrame]:
     for number, (name, estimates) in enumerate(fits.optima.items()):
         frames[f"estimates-{number}"] = estimates.values
         if name in fits.predictions:
-            rows, drift, times, cdf, upper_share = fits.predictions[name]
+            rows, drift, times, cdf, shares = fits.predictions[name]
             frames[f"predicted-{number}"] = {
                 "row": rows,
                 "drift": drift,
-                "upper_share": upper_share,
+                "lower_share": shares[:, 0],
+                "upper_share": shares[:, 1],
             }
             frames[f"times-{number}"] = {"time": times}
             steps = np.round(np.clip(cdf.ravel(), 0, 1) * _CDF_STEPS)
@@ -247,10 +248,12 @@ def read(path: Path, boundary: Any, drift: Any, trust_formulas: bool) -> Fits:
         status = table["status"][table["boundary"] == family.name].to_numpy(object)
         optima[family.name] = Estimates(status, _arrays(frames[f"estimates-{number}"]))
         if f"cdf-{number}" in frames:
-            rows, drifts, upper_share = _arrays(frames[f"predicted-{number}"]).values()
+            rows, drifts, *shares = _arrays(frames[f"predicted-{number}"]).values()
             cdf = frames[f"cdf-{number}"].to_numpy().reshape(rows.size, 2, -1) / _CDF_STEPS
             times = frames[f"times-{number}"]["time"].to_numpy()
-            predictions[family.name] = Predictions(rows, drifts, times, cdf, upper_share)
+            predictions[family.name] = Predictions(
+                rows, drifts, times, cdf, np.column_stack(shares)
+            )
     return Fits(
         table,
         frames.get("intervals"),

@@ -65,17 +65,6 @@ class Comparison(NamedTuple):
         return np.quantile(rt, shares) if rt.size >= least else np.full(len(shares), np.nan)
 
 
-def _stored(predicted: Any, kept: np.ndarray, deadline: float | None) -> Outcomes:
-    cdf, upper = predicted.cdf[kept], predicted.upper_share[kept]
-    lower = 1 - upper
-    if deadline is not None:
-        # Any responses between the grid's end and the deadline split as its last quarter's do.
-        late = cdf[..., -1] - cdf[..., -cdf.shape[-1] // 4]
-        odds = (late[:, 0] + 1e-3) / (late[:, 1] + 1e-3)
-        lower = np.minimum(cdf[:, 0, -1] + np.maximum(upper - cdf[:, 1, -1], 0) * odds, lower)
-    return Outcomes(np.column_stack([lower, upper]), cdf)
-
-
 def _solved(fits: "Fits", name: str, number: int, kept: Any, times: Any) -> tuple[Outcomes, Any]:
     """Predict some trials of a group that the stored predictions leave out. Also return drifts."""
     size, end = fits.study.sizes[number], fits.study.trials.deadline or np.inf
@@ -115,7 +104,10 @@ def compare(fits: "Fits", names: list[str], number: int | None) -> Comparison:
             kept = trials.group_of_trial[stored.rows] == number
         if number is None or _are_enough(fits, reference, number, kept.sum()):
             rows = stored.rows[kept]
-            models = {n: _stored(fits.predictions[n], kept, trials.deadline) for n in names}
+            models = {
+                n: Outcomes(fits.predictions[n].shares[kept], fits.predictions[n].cdf[kept])
+                for n in names
+            }
             data = (rows, trials.rt[rows], trials.choice[rows], stored.times)
             return Comparison(*data, models, reference, stored.drift[kept])
     if number is None:

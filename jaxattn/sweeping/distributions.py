@@ -20,6 +20,7 @@ class Uniform:
             raise ValueError(f"low must be below high, and both finite, but this is {self}")
 
     def __call__(self, key: Array) -> Array:
+        """Draw one value."""
         return jax.random.uniform(key, minval=self.low, maxval=self.high)
 
 
@@ -35,6 +36,7 @@ class LogUniform:
             raise ValueError(f"low must be positive and below a finite high, but this is {self}")
 
     def __call__(self, key: Array) -> Array:
+        """Draw one value."""
         logarithm = Uniform(math.log(self.low), math.log(self.high))(key)
         return jnp.clip(jnp.exp(logarithm), self.low, self.high)
 
@@ -51,4 +53,5 @@ class Normal:
             raise ValueError(f"mean must be finite, and sd positive and finite, but this is {self}")
 
     def __call__(self, key: Array) -> Array:
+        """Draw one value."""
         return self.mean + self.sd * jax.random.normal(key)
