@@ -119,7 +119,10 @@ def test_spreads_are_recovered(spreads):
 @pytest.mark.slow
 def test_an_absent_spread_ends_on_zero_or_improves_the_fit(study):
     plain = jaxattn.fit(study, by="subject", **PLAIN).table
-    table = jaxattn.fit(study, by="subject", **PLAIN, drift_sd="free").table
+    fits = jaxattn.fit(study, by="subject", **PLAIN, drift_sd="free", intervals="profile")
+    spreads, table = fits.intervals.query("parameter == 'drift_sd'"), fits.table
+    gain = (table.log_likelihood - plain.log_likelihood).to_numpy()
+    assert ((spreads.lower == 0) == (gain < 1.92)).all()
     assert (table.status == "converged").all()
     assert (table.at_limit.str.contains("drift_sd") == (table.drift_sd == 0)).all()
     assert (table.log_likelihood > plain.log_likelihood - 1e-4).all()

@@ -92,7 +92,9 @@ def plus_diagonal(matrix: Array, values: Array | float) -> Array:
     return matrix + jnp.where(jnp.eye(len(matrix), dtype=bool)[..., None], values, 0)
 
 
-def eliminate(matrix: Array, right: Array, least_pivot: Array) -> tuple[Array, Array]:
+def eliminate(
+    matrix: Array, right: Array, least_pivot: Array, *, unroll: bool = True
+) -> tuple[Array, Array]:
     """Solve by Gauss-Jordan elimination without exchanges; return the solution and the pivots.
 
     That is stable for a positive definite matrix, however its rows or columns are scaled.
@@ -107,7 +109,7 @@ def eliminate(matrix: Array, right: Array, least_pivot: Array) -> tuple[Array, A
         row = rest[k] / jnp.maximum(column[k], least_pivot[k])
         return jnp.where(index == k, row, rest - column[:, None] * row)
 
-    if size <= _MOST_UNROLLED:
+    if unroll and size <= _MOST_UNROLLED:
         pivots = []
         for k in range(size):
             pivots.append(work[k, 0])

@@ -142,13 +142,21 @@ def check_prior(covariance: Array, weights: Array, noise: Array) -> Array:
     correlation = covariance * scale * scale[:, None]
     skew = total(total(jnp.abs(correlation - correlation.swapaxes(0, 1))))
     shifted = plus_diagonal(correlation, rounding(weights))
-    pivots = eliminate(shifted, correlation[:, :0], jnp.full_like(weights, limits.eps))[1]
+
+    def positive(unroll: bool) -> Array:
+        least = jnp.full_like(weights, limits.eps)
+        return (eliminate(shifted, correlation[:, :0], least, unroll=unroll)[1] > 0).all(0)
+
+    # Unrolled, a compiler may round one entry in two ways, which a tiny pivot magnifies. A loop
+    # does not, so it has the last word on any refusal.
+    quick = positive(True)
+    definite = lax.cond(quick.all(), lambda: quick, lambda: quick | positive(False))
     return first_fault(
         0,
         {
             Status.COVARIANCE_NOT_FINITE: ~jnp.isfinite(skew + total(variance)),
             Status.ASYMMETRIC: skew > len(weights) * limits.eps**0.5,
-            Status.INDEFINITE: ~((pivots > 0) & (variance >= 0)).all(0),
+            Status.INDEFINITE: ~(definite & (variance >= 0).all(0)),
             Status.BAD_WEIGHTS: ~jnp.isfinite(weights).all(0),
             Status.BAD_NOISE: ~((noise > 0) & (noise < jnp.inf)).all(0),
         },

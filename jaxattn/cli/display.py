@@ -108,4 +108,4 @@ def report(fits: Fits) -> None:
 
 def say_written(folder: Path, names: Sequence[str]) -> None:
     """Say where the results are."""
-    say(f"\nWrote {listing(reversed(names))} in {folder}")
+    say(f"\nWrote {listing(reversed(names), len(names))} in {folder}")

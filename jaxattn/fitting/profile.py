@@ -159,7 +159,9 @@ class _Profiles:
         far |= self.in_logs[rows] & (self.distance[rows] > _ENDLESS_RATIO)
         on_limit = rows[inside & stuck.all(1)]
         self._finish(on_limit, self.distance[on_limit])
-        self.result[on_limit] = self._estimates(on_limit, self.x[on_limit])
+        self.result[on_limit] = self._estimates(
+            on_limit, self.layout.without_least_spreads(self.x[on_limit])
+        )
         self._finish(rows[inside & far & self.running[rows]], np.inf)
         self._finish(rows[self.drop[rows] < -_MISS], np.nan, HIGHER)
         broken = ~np.isfinite(slope).all(1) | (self.shrink[rows] < 1e-7)

@@ -144,7 +144,9 @@ def _entropy(covariance: Array) -> Array:
 
     def kernel(matrix: Array) -> Array:
         least = lax.stop_gradient(4 * (size + 4) * eps * jnp.diagonal(matrix))
-        pivots = eliminate(matrix[..., None], matrix[:, :0, None], least[:, None])[1][:, 0]
+        pivots = eliminate(matrix[..., None], matrix[:, :0, None], least[:, None], unroll=False)[1][
+            :, 0
+        ]
         regular = (pivots > least).all()
         value = (LOG_TWO_PI_E + jnp.log(jnp.where(regular, pivots, 1))).sum() / 2
         return spoil(jnp.where(regular, value, -jnp.inf), ~_root.is_plausible(matrix))

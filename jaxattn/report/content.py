@@ -81,7 +81,11 @@ def comparison(fits: "Fits") -> Grid:
 def estimates(fits: "Fits") -> Iterator[Grid]:
     """Yield the estimates with their standard errors, and then any intervals, by method."""
     over = ", median over groups" if len(fits.study.sizes) > 1 else ""
-    medians = fits.table.groupby("boundary", sort=False).median(numeric_only=True)
+    by_boundary = fits.table.groupby("boundary", sort=False)
+    medians, counts = by_boundary.median(numeric_only=True), by_boundary.count()
+    for name in _fitted(fits.table):
+        # The few groups that are off a limit do not speak for a median that is on it.
+        medians[f"se_{name}"] = medians[f"se_{name}"].where(2 * counts[f"se_{name}"] > counts[name])
     rows = [
         [name, *map(_with_error, medians[name], medians[f"se_{name}"])]
         for name in _fitted(fits.table)
