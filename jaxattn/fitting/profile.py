@@ -256,5 +256,5 @@ def intervals(likelihood: Likelihood, optima: Optima) -> Ends:
             some = groups[first : first + at_once]
             found = _Profiles(likelihood, resolution, some, optima.x[some]).run()
             ends.values[some], ends.messages[some] = found
-        lost = (ends.messages == LOST).any((1, 2)) & (resolution == 1) & ~likelihood.is_exact
+        lost = (ends.messages == LOST).any((1, 2)) & (resolution == 1 and not likelihood.is_exact)
     return ends
