@@ -108,7 +108,7 @@ def test_a_drift_that_rises_with_time_is_recovered():
 @pytest.mark.slow
 def test_a_leak_is_recovered_from_a_solved_likelihood():
     model = ddm.DDM(ddm.Leaky(1.0, 1.5), ddm.Constant(0.9), non_decision=0.3)
-    rt, choice, _ = ddm.simulate_paths(jax.random.key(0), model, 1500)
+    rt, choice, _ = ddm.simulate_paths(jax.random.key(0), model, 2560)
     trials = pd.DataFrame({"rt": rt, "choice": choice})
     fits = jaxattn.fit(
         trials, boundary="constant", leak="free", non_decision=0.3, lapse=0, starts=1

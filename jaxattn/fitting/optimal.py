@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 import numpy as np
 
+from jaxattn import ddm
 from jaxattn.fitting.family import LEVEL, Family, Parameter, Units, Values
 from jaxattn.stopping import _canonical
 from jaxattn.stopping.uncertain import PEAK_U, OptimalShape, UncertainDifference
@@ -60,6 +61,8 @@ class _OptimalFamily(Family):
     def build(self, values: Values) -> Any:
         if np.all(values["cost"] > 0):
             return UncertainDifference(values["cost"], values["prior_sd"], values["noise"])
+        if np.all(values["cost"] == 0):
+            return ddm.Constant(values["ratio"])
         return OptimalShape(*map(jnp.asarray, _shape_of(values)))
 
     def heights(self, values: Values, t: np.ndarray) -> np.ndarray:
