@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from comparisons import assert_allclose
 
 from jaxattn import ddm, stopping
 

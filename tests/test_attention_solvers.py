@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from comparisons import assert_allclose, assert_array_equal
 
 from jaxattn import attention
 from jaxattn.attention import Status
 
 pytestmark = pytest.mark.usefixtures("_quick_compiling")
-EXACT = {"atol": 1e-10, "rtol": 0, "equal_nan": False}
+EXACT = {"atol": 1e-10, "rtol": 0}
 
 
 @pytest.mark.parametrize("name", cases.CASES)

@@ -7,6 +7,7 @@ import numpy as np
 import numpyro
 import pandas as pd
 import pytest
+from comparisons import assert_allclose, assert_array_equal
 from numpyro import distributions, infer
 from scipy import stats
 
@@ -48,8 +49,8 @@ def test_the_distribution_scores_responses_and_time_outs():
     value = np.array([[[0.9, 1]], [[1.4, 0]], [[2, -1]], [[np.nan, -1]], [[2.5, 1]]])
     late = series_survival(1.8, drift, 1.2)
     expected = np.log([series(0.7, True, drift, 1.2), series(1.2, False, drift, 1.2), *[late] * 3])
-    np.testing.assert_allclose(responses.log_prob(value), expected, atol=1e-6)
-    np.testing.assert_allclose(responses.log_prob(value[:2].tolist()), expected[:2], atol=1e-6)
+    assert_allclose(responses.log_prob(value), expected, atol=1e-6)
+    assert_allclose(responses.log_prob(value[:2].tolist()), expected[:2], atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +95,7 @@ def test_the_distribution_works_in_plates_and_under_a_trace(double):
     late = drawn[..., 1] == -1
     assert (drawn[late][:, 0] == 1).all()
     expected = [series_survival(1.0, 0.5, height) for height in (0.8, 1.3)]
-    np.testing.assert_allclose(late.mean((0, 2)), expected, atol=0.015)
+    assert_allclose(late.mean((0, 2)), expected, atol=0.015)
 
     def exact(drift):
         total = 0
@@ -141,7 +142,7 @@ def test_arviz_gets_each_trials_likelihood(alone):
     draw = {name: data.posterior[name][2, 7].item() for name in ("drift", "height")}
     drift = draw["drift"] * trials["value"].to_numpy()
     expected = series(trials["rt"] - 0.2, trials["choice"] == 1, drift, draw["height"])
-    np.testing.assert_allclose(data.log_likelihood["response"][2, 7], np.log(expected), atol=1e-8)
+    assert_allclose(data.log_likelihood["response"][2, 7], np.log(expected), atol=1e-8)
     assert data.posterior["drift_term"].values.tolist() == ["value"]
     assert (arviz.loo(data, pointwise=True).pareto_k < 0.7).sum() == 40
     assert list(arviz.summary(data).index) == ["height", "drift[value]"]
@@ -297,9 +298,7 @@ def test_a_hierarchy_with_time_outs_matches_nested_quadrature():
     drift = data.posterior["drift"][0, 0].sel(subject=trials["subject"].to_numpy()).to_numpy()
     late = trials["rt"].to_numpy() >= 1.9
     assert late.sum() > 10
-    np.testing.assert_allclose(
-        pointwise[late], np.log(series_survival(1.6, drift[late], 1.1)), atol=1e-5
-    )
+    assert_allclose(pointwise[late], np.log(series_survival(1.6, drift[late], 1.1)), atol=1e-5)
     repeats = posterior.simulate(200)
     assert (repeats["subject"][: len(trials)] == trials["subject"].to_numpy()).all()
     assert (repeats["choice"] == -1).mean() == pytest.approx(late.mean(), abs=0.06)
@@ -346,4 +345,4 @@ def test_a_short_run_is_not_converged_and_repeats_with_its_seed(study):
     ]
     assert draws[0]["log_non_decision"].dims == ("chain", "draw", "subject", "non_decision_term")
     assert draws[0]["lapse"].dims == ("chain", "draw")
-    np.testing.assert_array_equal(draws[0]["start"], draws[1]["start"])
+    assert_array_equal(draws[0]["start"], draws[1]["start"])

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from comparisons import assert_allclose
 from scipy import stats
 
 from jaxattn import BinaryChoice, attention, ddm, stopping

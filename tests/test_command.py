@@ -9,7 +9,7 @@ import sys
 import matplotlib.image
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from comparisons import assert_allclose
 
 import jaxattn
 

@@ -6,8 +6,8 @@ import equinox as eqx
 import jax
 import numpy as np
 import pytest
+from comparisons import assert_allclose, assert_array_equal
 from deadline_enumeration import COSTS, least_risk, outcomes, random_problem
-from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxattn import deadline
 

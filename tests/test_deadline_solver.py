@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from comparisons import assert_allclose, assert_array_equal
 from deadline_enumeration import COSTS, least_risk, random_problem
-from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxattn import deadline
 from jaxattn.deadline import Action, Status

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import shapes
-from numpy.testing import assert_allclose
+from comparisons import assert_allclose
 
 from jaxattn import ddm
 
 CASES = json.loads((Path(__file__).parent / "reference/first_passage.json").read_text())["cases"]
-STATED = {"atol": 1e-4, "rtol": 2e-5, "equal_nan": False}
-STATED_FLOAT32 = {"atol": 2e-3, "rtol": 1e-3, "equal_nan": False}
+STATED = {"atol": 1e-4, "rtol": 2e-5}
+STATED_FLOAT32 = {"atol": 2e-3, "rtol": 1e-3}
 BOTH = np.array([0, 1])
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import shapes
-from numpy.testing import assert_allclose
+from comparisons import assert_allclose
 
 from jaxattn import ddm
 

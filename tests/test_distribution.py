@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 import shapes
-from numpy.testing import assert_allclose, assert_array_equal
+from comparisons import assert_allclose, assert_array_equal
 from scipy import integrate, stats
 
 from jaxattn import ddm

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from comparisons import assert_allclose
 from scipy import optimize
 
 import jaxattn

@@ -8,7 +8,7 @@ import formulaic
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from comparisons import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import jaxattn

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from comparisons import assert_allclose
 
 import jaxattn
 from jaxattn import ddm

@@ -11,7 +11,7 @@ import learning_oracles as oracles
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from comparisons import assert_allclose, assert_array_equal
 from typer.testing import CliRunner
 
 from jaxattn.cli import learn

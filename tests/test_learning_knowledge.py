@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import learning_oracles as oracles
 import numpy as np
 import pytest
+from comparisons import assert_allclose, assert_array_equal
 from learning_oracles import REFERENCE
-from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from jaxattn import learning

@@ -1,7 +1,7 @@
 """The batched optimiser, on problems with known answers."""
 
 import numpy as np
-from numpy.testing import assert_allclose
+from comparisons import assert_allclose
 from scipy import optimize
 
 from jaxattn._numerics.optimiser import Box, descend, polish

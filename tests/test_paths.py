@@ -5,8 +5,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from comparisons import assert_allclose, assert_array_equal
 from jax.extend.random import threefry_2x32
-from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, stats
 
 from jaxattn import ddm, stopping

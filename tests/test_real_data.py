@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyddm
 import pytest
-from numpy.testing import assert_allclose
+from comparisons import assert_allclose
 
 import jaxattn
 from jaxattn import ddm

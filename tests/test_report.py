@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from comparisons import assert_allclose
 from matplotlib.figure import Figure
 from rich.console import Console
 
@@ -81,28 +82,26 @@ def test_curves_show_the_data_and_the_models_own_figures(fits, trials):
 
     choices = drawn(plot.choice_curve, fits, **options)
     shares = (own["choice"] == MARKUP).groupby(own["value"]).mean()
-    np.testing.assert_allclose(points(choices), np.column_stack([values, shares]))
-    np.testing.assert_allclose(lines(choices, GREY)[0, :, 1], cdf[-1, 1], atol=2e-3)
+    assert_allclose(points(choices), np.column_stack([values, shares]))
+    assert_allclose(lines(choices, GREY)[0, :, 1], cdf[-1, 1], atol=2e-3)
     assert choices.get_xlabel() == "value"
 
     speeds = drawn(plot.time_curve, fits, **options)
     observed = own.groupby("value")["rt"].quantile([0.1, 0.5, 0.9]).unstack().T
-    np.testing.assert_allclose(lines(speeds, "black")[..., 1], observed)
+    assert_allclose(lines(speeds, "black")[..., 1], observed)
     expected = [np.interp([0.1, 0.5, 0.9], each, times) for each in cdf.sum(1).T]
-    np.testing.assert_allclose(lines(speeds, GREY)[..., 1].T, expected, rtol=0.01)
+    assert_allclose(lines(speeds, GREY)[..., 1].T, expected, rtol=0.01)
 
     # The last point is the right choices at the strongest values, of both signs.
     quantiles = lines(drawn(plot.quantile_probability, fits, **options), GREY)[:, -1]
     right = (cdf[:, 0, 0] + cdf[:, 1, 3]) / 2
-    np.testing.assert_allclose(quantiles[:, 0], right[-1], atol=2e-3)
+    assert_allclose(quantiles[:, 0], right[-1], atol=2e-3)
     expected = np.interp([0.1, 0.3, 0.5, 0.7, 0.9], right / right[-1], times)
-    np.testing.assert_allclose(quantiles[:, 1], expected, rtol=0.01)
+    assert_allclose(quantiles[:, 1], expected, rtol=0.01)
 
     upper, lower = lines(drawn(plot.response_times, fits, **options), GREY)
     for curve, density in ((upper, densities[:, 1]), (lower, -densities[:, 0])):
-        np.testing.assert_allclose(
-            curve[:, 1], np.interp(curve[:, 0], times, density.mean(1)), atol=0.03
-        )
+        assert_allclose(curve[:, 1], np.interp(curve[:, 0], times, density.mean(1)), atol=0.03)
 
 
 @pytest.mark.slow
@@ -112,7 +111,7 @@ def test_a_group_with_no_stored_predictions_is_solved_for(fits):
         drawn(plot.quantile_probability, each, group="右", boundary="constant")
         for each in (fits, emptied)
     )
-    np.testing.assert_allclose(lines(solved, GREY)[:4], lines(stored, GREY)[:4], rtol=0.01)
+    assert_allclose(lines(solved, GREY)[:4], lines(stored, GREY)[:4], rtol=0.01)
     with pytest.raises(ValueError, match="give a group"):
         drawn(plot.choice_curve, emptied)
 
@@ -124,16 +123,12 @@ def test_a_band_is_that_of_the_fit(fits):
     own, edge = curves[curves["group"] == number], axes.collections[0].get_paths()[0].vertices[:, 1]
     assert (edge.min(), edge.max()) == (own["lower"].min(), own["upper"].max())
     pooled = lines(drawn(plot.boundaries, fits), GREY)[0, :, 1]
-    np.testing.assert_allclose(
-        pooled, fits.table.query("boundary == 'constant'")["height"].median()
-    )
+    assert_allclose(pooled, fits.table.query("boundary == 'constant'")["height"].median())
 
 
 def test_wilson_intervals_match_a_textbook():
     share, (down, up) = share_and_interval(np.array([81, 0]), np.array([263, 20]))
-    np.testing.assert_allclose(
-        [share - down, share + up], [[0.2553, 0], [0.3662, 0.1611]], atol=1e-4
-    )
+    assert_allclose([share - down, share + up], [[0.2553, 0], [0.3662, 0.1611]], atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -221,18 +216,14 @@ def test_data_from_the_model_lie_on_its_curves_despite_time_outs_and_lapses(codi
 
     choices = drawn(plot.choice_curve, fits)
     assert points(choices, 1)[:, 1].max() > 0.15
-    np.testing.assert_allclose(
-        [points(choices), points(choices, 1)], lines(choices, green), atol=0.03
-    )
+    assert_allclose([points(choices), points(choices, 1)], lines(choices, green), atol=0.03)
     speeds = drawn(plot.time_curve, fits)
-    np.testing.assert_allclose(lines(speeds, "black"), lines(speeds, green), atol=0.05)
+    assert_allclose(lines(speeds, "black"), lines(speeds, green), atol=0.05)
     accuracy = drawn(plot.accuracy_by_time, fits)
     assert accuracy.get_ylabel() == "Share correct"
-    np.testing.assert_allclose(points(accuracy), lines(accuracy, green)[0], atol=0.035)
+    assert_allclose(points(accuracy), lines(accuracy, green)[0], atol=0.035)
     quantiles = drawn(plot.quantile_probability, fits)
-    np.testing.assert_allclose(
-        lines(quantiles, "black")[:5], lines(quantiles, green)[:, 3:], atol=0.05
-    )
+    assert_allclose(lines(quantiles, "black")[:5], lines(quantiles, green)[:, 3:], atol=0.05)
     answered = sum(
         np.abs(bars.get_data().values) @ np.diff(bars.get_data().edges)
         for bars in drawn(plot.response_times, fits).patches

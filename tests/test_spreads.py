@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from comparisons import assert_allclose
 from scipy import integrate, special, stats
 
 from jaxattn import ddm

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from comparisons import assert_allclose
 
 from jaxattn import attention, deadline, learning, stopping
 from jaxattn._numerics.checks import whole_number
@@ -79,4 +80,4 @@ def test_a_paths_variance_has_the_derivatives_of_the_solvers():
 
     arguments = jnp.array([[10.0, -3], [-3, 1]]), jnp.array([1.0, 4]), 0.5
     found, expected = (jax.value_and_grad(f, (0, 1, 2))(*arguments) for f in (by_path, by_solver))
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-9), found, expected)
+    jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-9), found, expected)

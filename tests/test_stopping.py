@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import lattice
 import numpy as np
 import pytest
+from comparisons import assert_allclose
 from jax.tree_util import Partial
-from numpy.testing import assert_allclose
 from scipy import integrate, interpolate, optimize, stats
 
 from jaxattn import ddm, stopping

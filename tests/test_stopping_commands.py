@@ -7,7 +7,7 @@ import matplotlib.image
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from comparisons import assert_allclose
 from typer.testing import CliRunner
 
 import jaxattn

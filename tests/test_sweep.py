@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from comparisons import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 from scipy import stats
 
@@ -289,5 +289,5 @@ def function(r):
     return solved, jnp.linalg.eigvalsh(matrix)[-1], jnp.linalg.cholesky(matrix)[1, 0]
 table = jaxattn.sweep(function, {"r": (r := np.linspace(0, 0.9, 100_000))})
 expected = np.c_[1 / (1 + 7 * r), 1 + 7 * r, r]
-np.testing.assert_allclose(table[["value_0", "value_1", "value_2"]], expected, atol=1e-12)
+assert_allclose(table[["value_0", "value_1", "value_2"]], expected, atol=1e-12)
 """)

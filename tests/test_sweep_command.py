@@ -7,8 +7,8 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from comparisons import assert_allclose
 from local_cluster import local_cluster
-from numpy.testing import assert_allclose
 from typer.testing import CliRunner
 
 from jaxattn import attention, deadline, stopping

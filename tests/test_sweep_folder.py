@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from comparisons import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 import jaxattn

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from comparisons import assert_allclose
 
 import jaxattn
 from jaxattn.tables import table as table_module
@@ -44,7 +44,7 @@ def clean(study):
 def assert_same(fits, clean):
     assert fits.table.n_trials.tolist() == clean.n_trials.tolist()
     for column in ("log_likelihood", "height", "drift[value]", "non_decision"):
-        assert_allclose(fits.table[column], clean[column], rtol=1e-7, equal_nan=False)
+        assert_allclose(fits.table[column], clean[column], rtol=1e-7)
 
 
 TEXTS = {

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from comparisons import assert_allclose
 
 from jaxattn import ddm
 
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("_quick_compiling")
 
 TIMES = np.array([0.2, 0.4, 0.6, 1.0, 1.6, 1.8, 2.2, 3.0])
 BOTH = np.array([0, 1])
-STATED = {"atol": 1e-4, "rtol": 2e-5, "equal_nan": False}
+STATED = {"atol": 1e-4, "rtol": 2e-5}
 
 
 class Shape(eqx.Module):

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from comparisons import assert_allclose
 from scipy.integrate import quad
 
 from jaxattn import ddm
@@ -27,7 +28,7 @@ def stepwise(t, x):
 
 
 def assert_accurate(found, expected):
-    np.testing.assert_allclose(found, expected, atol=5e-4, rtol=1e-4, equal_nan=False)
+    assert_allclose(found, expected, atol=5e-4, rtol=1e-4)
 
 
 def solved(model, times=TIMES):
@@ -66,7 +67,7 @@ def test_the_leading_edge_is_right_in_ratio():
     model = ddm.DDM(ddm.Piecewise([before, after], 0.8 * times[:, None]), ddm.Constant(1.2))
     expected = [exact(t) for t in times]
     assert min(expected) < -300
-    np.testing.assert_allclose(model.log_prob(times, 1), expected, atol=1e-4)
+    assert_allclose(model.log_prob(times, 1), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, pytest.param(np.float32, marks=pytest.mark.slow)])
@@ -84,9 +85,9 @@ def test_equal_drifts_are_a_constant_drift(dtype):
         found = model.log_prob(rt, choice), model.survival(rt), model.cdf(rt)
     assert found[0].dtype == dtype
     tolerance = 1e-4 if dtype == np.float64 else 2e-3
-    np.testing.assert_allclose(found[0], density, atol=tolerance, rtol=tolerance / 5)
-    np.testing.assert_allclose(found[1], survival, rtol=5 * tolerance, atol=1e-30)
-    np.testing.assert_allclose(found[2], 1 - survival, atol=tolerance)
+    assert_allclose(found[0], density, atol=tolerance, rtol=tolerance / 5)
+    assert_allclose(found[1], survival, rtol=5 * tolerance, atol=1e-30)
+    assert_allclose(found[2], 1 - survival, atol=tolerance)
 
 
 class Wave(ddm.Drift):
@@ -199,11 +200,11 @@ def test_gradients_against_differences(method):
     both = jax.jit(jax.value_and_grad(total))
     steps = 1e-5 * np.diag(x)
     differences = [(both(x + e)[0] - both(x - e)[0]) / (2 * e.sum()) for e in steps]
-    np.testing.assert_allclose(both(x)[1], differences, rtol=1e-3, atol=3e-3, equal_nan=False)
+    assert_allclose(both(x)[1], differences, rtol=1e-3, atol=3e-3)
     # A fit's Hessian is differences of gradients, and is symmetric only if they are smooth.
     hessian = np.array([(both(x + e)[1] - both(x - e)[1]) / (2 * e.sum()) for e in steps])
     scale = np.sqrt(np.abs(np.outer(hessian.diagonal(), hessian.diagonal()))) + 1
-    np.testing.assert_allclose(hessian / scale, hessian.T / scale, atol=5e-3, equal_nan=False)
+    assert_allclose(hessian / scale, hessian.T / scale, atol=5e-3)
 
 
 @pytest.mark.slow
@@ -219,7 +220,7 @@ def test_mapped_gradients_of_many_segments():
 
     x = np.array([[0.7, 1.0, 0.0], [-1.0, 1.5, 0.003], [0.7, -1.0, 0.0]])
     found, exact = (jax.jit(jax.vmap(jax.grad(lambda x, k=k: density(x, k))))(x) for k in (1, 0))
-    np.testing.assert_allclose(found[:2], exact[:2], rtol=1e-3, atol=1e-3, equal_nan=False)
+    assert_allclose(found[:2], exact[:2], rtol=1e-3, atol=1e-3)
     assert np.isnan(found[2]).any()
 
 
@@ -241,7 +242,7 @@ def test_each_simulated_trial_has_its_own_switches():
     switch = np.array([0.2, 0.5, np.inf])[:, None]
     model = ddm.DDM(ddm.Piecewise([0.0, -200.0], switch), ddm.Constant(5.0), noise=0.5)
     paths = ddm.simulate_paths(jax.random.key(0), model, (50, 3), horizon=1.0)
-    np.testing.assert_allclose(paths.rt.mean(0), switch[:, 0] + 0.025, atol=2e-3)
+    assert_allclose(paths.rt.mean(0), switch[:, 0] + 0.025, atol=2e-3)
 
 
 @pytest.mark.slow
@@ -258,7 +259,7 @@ def test_against_pyddm():
     times = np.array([0.25, 0.5, 0.9])
     expected = [[peer.evaluate(t, side) for side in ("error", "correct")] for t in times]
     model = ddm.DDM(ddm.Piecewise([1.5, -1.0], [0.3]), ddm.Linear(1.2, 0.3))
-    np.testing.assert_allclose(solved(model, times), np.log(expected), atol=0.01)
+    assert_allclose(solved(model, times), np.log(expected), atol=0.01)
 
 
 def test_the_study_oracle_agrees_with_the_forward_equation():
@@ -268,7 +269,7 @@ def test_the_study_oracle_agrees_with_the_forward_equation():
     times, drifts = TIMES[2:6], np.tile(np.nan_to_num(DRIFTS), (4, 1))
     found = gaze_oracle.log_density(height, drifts, np.tile(SWITCHES, (4, 1)), times, np.ones(4))
     expected = forward(height, stepwise, times=times, kinks=SWITCHES)[:, 1]
-    np.testing.assert_allclose(found, expected, atol=3e-5)
+    assert_allclose(found, expected, atol=3e-5)
 
 
 @pytest.mark.slow
@@ -301,15 +302,15 @@ def test_the_attentional_model_on_every_krajbich_trial(data_folder, boundary, he
             height, drift.drifts, drift.switches, rt - delay, choice, straight=boundary.is_straight
         )
         found = log_prob(ddm.DDM(drift, boundary, non_decision=delay))
-        np.testing.assert_allclose(found, expected, atol=1e-3, rtol=0, equal_nan=False)
+        assert_allclose(found, expected, atol=1e-3, rtol=0)
 
 
 def test_the_attentional_drift():
     looks, durations = [[1, -1, 0, 1], [-1, 0, 0, 0]], [[0.2, 0.1, 0.3, 0.4], [0.5, 0, 0, 0]]
     drift = ddm.attentional(0.5, 0.25, [4, 2], [8, 6], looks, durations)
-    np.testing.assert_allclose(drift.drifts[0], [1, -3.5, 0, 1])
-    np.testing.assert_allclose(drift.switches, [[0.2, 0.3, 0.6], [np.inf] * 3])
-    np.testing.assert_allclose(drift(jnp.array([0.25, 9.0]), 0.0), [-3.5, -2.75])
+    assert_allclose(drift.drifts[0], [1, -3.5, 0, 1])
+    assert_allclose(drift.switches, [[0.2, 0.3, 0.6], [np.inf] * 3])
+    assert_allclose(drift(jnp.array([0.25, 9.0]), 0.0), [-3.5, -2.75])
 
 
 def varying(**changes):

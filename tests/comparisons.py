@@ -1,0 +1,27 @@
+"""Comparisons that fail on NaN, which is the package's signal of failure.
+
+NumPy's own take NaN as equal to NaN, so two failed results would agree. A test that expects a NaN
+says so with `np.isnan`, or passes `nan_expected=True`.
+"""
+
+import numpy as np
+
+
+def _refuse_nan(actual, desired, nan_expected):
+    has_nan = [bool(np.any(side != side)) for side in map(np.asarray, (actual, desired))]
+    if nan_expected:
+        assert all(has_nan), "a NaN was expected on both sides"
+    else:
+        assert not any(has_nan), f"NaN in a comparison of\n{actual}\nwith\n{desired}"
+
+
+def assert_allclose(actual, desired, rtol=1e-7, atol=0, *, nan_expected=False, **options):
+    __tracebackhide__ = True
+    _refuse_nan(actual, desired, nan_expected)
+    np.testing.assert_allclose(actual, desired, rtol, atol, **options)
+
+
+def assert_array_equal(actual, desired, *, nan_expected=False, **options):
+    __tracebackhide__ = True
+    _refuse_nan(actual, desired, nan_expected)
+    np.testing.assert_array_equal(actual, desired, **options)
