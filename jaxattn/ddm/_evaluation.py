@@ -86,8 +86,7 @@ class _Solved(NamedTuple):
 
     @property
     def overlay(self) -> Overlay:
-        model = self.model
-        return Overlay(model.non_decision, model.lapse, model.lapse_max, model.non_decision_range)
+        return Overlay.of(self.model)
 
     @property
     def tilt(self) -> Tilt:

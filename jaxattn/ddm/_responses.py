@@ -1,11 +1,12 @@
 """From decisions to responses: a non-decision time is added, and some trials are lapses.
 
-A lapse is a response at a time uniform from 0 to `lapse_max`, with either choice equally
-likely. Each function here works on vectors, and returns values with their errors.
+A lapse is a response at one of `LapseTimes`, with either choice equally likely. Each function
+here works on vectors, and returns values with their errors.
 """
 
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -15,9 +16,13 @@ from jaxattn._numerics.arrays import chunked_map, frozen
 from jaxattn._numerics.estimate import Estimate
 from jaxattn.ddm import _spreads
 from jaxattn.ddm._distribution import DecisionTimes
+from jaxattn.ddm._lapses import LapseTimes
 from jaxattn.ddm._mesh import EARLIEST, LATEST
 from jaxattn.ddm._passage import Passage
 from jaxattn.ddm._spreads import Tilt
+
+if TYPE_CHECKING:
+    from jaxattn.ddm.model import DDM
 
 EITHER = 2
 UNDECIDED = -1
@@ -29,8 +34,13 @@ class Overlay(NamedTuple):
 
     non_decision: Array
     lapse: Array
-    lapse_max: Array
+    lapse_times: LapseTimes
     non_decision_range: Array | None
+
+    @classmethod
+    def of(cls, model: "DDM") -> "Overlay":
+        lapse_times = LapseTimes(model.lapse_max, model.lapse_tail)
+        return cls(model.non_decision, model.lapse, lapse_times, model.non_decision_range)
 
 
 def is_missing(rt: Array, choice: Array) -> Array:
@@ -66,9 +76,7 @@ def with_lapses(decisions: Estimate, overlay: Overlay, rt: Array) -> Estimate:
     """Mix the lapses into a log density."""
     decided, error = decisions
     # The lapse rate enters as a factor, not through its log, to keep its gradient at 0 and 1.
-    stray = jnp.where(
-        (rt >= 0) & (rt <= overlay.lapse_max), -jnp.log(2 * overlay.lapse_max), -jnp.inf
-    )
+    stray = overlay.lapse_times.log_density(rt) - math.log(2)
     shift = lax.stop_gradient(
         jnp.maximum(decided + jnp.log1p(-overlay.lapse), stray + jnp.log(overlay.lapse))
     )
@@ -103,10 +111,8 @@ def _around(
         weights = _spreads.rule(len(t))[1].astype(t.dtype)[:, None] * factors * covered
         before, after = ((weights * part).sum(1) for part in times.around(t))
         after += (1 - covered) * times.choice_mass[:, None]
-    early_lapses = jnp.clip(rt, 0, overlay.lapse_max) / overlay.lapse_max
-    return _mix(before, early_lapses, overlay, choice), _mix(
-        after, 1 - early_lapses, overlay, choice
-    )
+    early_lapses, late_lapses = overlay.lapse_times.around(rt)
+    return _mix(before, early_lapses, overlay, choice), _mix(after, late_lapses, overlay, choice)
 
 
 def cdf(times: DecisionTimes, overlay: Overlay, rt: Array, choice: Array) -> Array:
@@ -144,9 +150,9 @@ def moment(
                 ]
             ).sum(0)
         )
-        ends = (overlay.lapse_max - centre) ** (order + 1) - (-centre) ** (order + 1)
-        stray = ends / ((order + 1) * overlay.lapse_max)
-        return _mix(decided, stray, overlay, choice) / choice_probability(times, overlay, choice)
+        stray, diverges = overlay.lapse_times.moment(order, centre)
+        value = _mix(decided, stray, overlay, choice) / choice_probability(times, overlay, choice)
+        return jnp.where(diverges & (overlay.lapse > 0), jnp.inf, value)
 
     zero = jnp.zeros_like(overlay.lapse)
     if not central:
@@ -200,7 +206,7 @@ def sample(
     The time comes first and the choice given the time, so that the time is smooth in the
     parameters and its gradient is unbiased.
     """
-    fixed, (non_decision, lapse, lapse_max, width) = frozen((times, overlay))
+    fixed, (non_decision, lapse, lapse_times, width) = frozen((times, overlay))
     if width is not None:
         non_decision += width * (draws.uniforms(seed, trial, 2, width.dtype)[0] - 0.5)
     inverse, dtype = fixed.inverse(), lapse.dtype
@@ -214,7 +220,7 @@ def sample(
     kind, which = draws.uniforms(seed, trial, 1, dtype)
     is_lapse = kind < lapse
     never = kind > 1 - (1 - lapse) * fixed.undecided
-    rt = jnp.where(is_lapse, which * lapse_max, decision_time + non_decision)
+    rt = jnp.where(is_lapse, lapse_times.quantile(which), decision_time + non_decision)
     choice = jnp.where(never, UNDECIDED, jnp.where(is_lapse, kind < lapse / 2, which < upper))
 
     either = jnp.asarray(EITHER)

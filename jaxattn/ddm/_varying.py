@@ -74,7 +74,7 @@ def log_density(model: "DDM", resolution: int, rt: Array, choice: Array) -> tupl
     rt = jnp.where(missing, -1, rt)
     side = jnp.where(choice == 1, 1, -1).astype(rt.dtype)
     decided = _decisions(_without(model, missing), rt - model.non_decision, side, True, resolution)
-    overlay = _responses.Overlay(model.non_decision, model.lapse, model.lapse_max, None)
+    overlay = _responses.Overlay.of(model)
     value, error = _responses.with_lapses(decided, overlay, rt)
     return Outcome(value, _strain(error, value)), missing
 
@@ -87,7 +87,7 @@ def survival(model: "DDM", resolution: int, rt: Array) -> tuple[Outcome, Array]:
     value, error = _decisions(process, t, jnp.ones((), rt.dtype), False, resolution)
     value -= lax.stop_gradient(jnp.maximum(value, 0))
     waiting = (1 - model.lapse) * jnp.exp(value)
-    total = waiting + model.lapse * (1 - jnp.clip(rt, 0, model.lapse_max) / model.lapse_max)
+    total = waiting + model.lapse * _responses.Overlay.of(model).lapse_times.around(rt)[1]
     error *= jnp.where(waiting > 0, waiting / total, 0)
     return Outcome(total, _strain(error, jnp.log(total))), missing
 

@@ -60,11 +60,13 @@ class DDM(eqx.Module):
         start: Evidence at time 0, in the boundary's units: 0 is unbiased.
         non_decision: Time added to every decision.
         lapse: Share of responses that are guesses, at a time uniform from 0 to `lapse_max`.
-        lapse_max: The latest time of a lapse.
+        lapse_max: The latest time of a lapse, unless they have a tail.
         resolution: Multiplies the solver's panels and quadrature points.
         drift_sd: The drift is normal over trials, with this standard deviation.
         start_range: The start is uniform over trials, on an interval of this width around `start`.
         non_decision_range: Likewise for the non-decision time. A spread of 0 is held as None.
+        lapse_tail: The share s of lapses that come after `lapse_max`. Their density there falls
+            from the plateau's as t**(-1/s).
     """
 
     drift: Any
@@ -77,6 +79,7 @@ class DDM(eqx.Module):
     drift_sd: Array | None
     start_range: Array | None
     non_decision_range: Array | None
+    lapse_tail: Array | None
     resolution: int = eqx.field(static=True)
 
     def __init__(
@@ -93,6 +96,7 @@ class DDM(eqx.Module):
         drift_sd: ArrayLike | None = None,
         start_range: ArrayLike | None = None,
         non_decision_range: ArrayLike | None = None,
+        lapse_tail: ArrayLike | None = None,
     ) -> None:
         resolution = whole_number("resolution", resolution, HIGHEST_RESOLUTION)
         self.drift = as_tree(drift) if callable(drift) else as_parameter(drift)
@@ -106,6 +110,7 @@ class DDM(eqx.Module):
         self.drift_sd = _spread(drift_sd)
         self.start_range = _spread(start_range)
         self.non_decision_range = _spread(non_decision_range)
+        self.lapse_tail = _spread(lapse_tail)
 
     def __check_init__(self) -> None:
         self.shape()
@@ -139,10 +144,12 @@ class DDM(eqx.Module):
         if (width := self.non_decision_range) is not None:
             waits = (width >= 0) & (width <= 2 * self.non_decision)
             yield Requirement("non_decision_range", width, waits, "from 0 to twice non_decision")
+        if (share := self.lapse_tail) is not None:
+            yield Requirement("lapse_tail", share, (share >= 0) & (share < 1), "from 0 to below 1")
 
     def shape(self, **arguments: ArrayLike) -> tuple[int, ...]:
         """Return the shape that the parameters and these arguments broadcast to."""
-        names = ("noise", "start", "non_decision", "lapse", "lapse_max", *SPREADS)
+        names = ("noise", "start", "non_decision", "lapse", "lapse_max", "lapse_tail", *SPREADS)
         named = {} if callable(self.drift) else {"drift": self.drift}
         named |= {name: getattr(self, name) for name in names if getattr(self, name) is not None}
         shapes = {name: np.shape(value) for name, value in named.items()}

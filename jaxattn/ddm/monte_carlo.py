@@ -61,7 +61,7 @@ def estimate(seed: Array, model: DDM, rt: Array, choice: Array, paths: int, step
         jnp.where(possible[..., 0], top.max(-1) + jnp.log(total / count), -jnp.inf),
         jnp.where(possible[..., 0], lax.stop_gradient(error), 0),
     )
-    overlay = _responses.Overlay(model.non_decision, model.lapse, model.lapse_max, None)
+    overlay = _responses.Overlay.of(model)
     value, error = _responses.with_lapses(decisions, overlay, rt)
     return Estimate(jnp.where(missing, jnp.nan, spoil(value, ~is_valid(model))), error)
 

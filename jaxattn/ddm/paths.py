@@ -16,7 +16,7 @@ from jaxattn._numerics.arrays import Tree, as_parameter, cast, common_dtype
 from jaxattn._numerics.checks import Requirement, enforce, on_host, spoil
 from jaxattn.ddm import _parts, _stepping
 from jaxattn.ddm._process import Process, is_valid, with_fresh_functions
-from jaxattn.ddm._responses import UNDECIDED
+from jaxattn.ddm._responses import UNDECIDED, Overlay
 from jaxattn.ddm._stepping import Clock, Walk
 from jaxattn.ddm.model import DDM
 
@@ -182,7 +182,7 @@ def _simulate(
     )
     kind, when = draws.uniforms(seed, trial, _LAPSE_DRAW, dtype)
     lapses = (kind < model.lapse) & valid
-    rt = jnp.where(lapses, when * model.lapse_max, time + delay)
+    rt = jnp.where(lapses, Overlay.of(model).lapse_times.quantile(when), time + delay)
     rt = jnp.where(lapses & (rt > horizon + model.non_decision), jnp.inf, rt)
     upper = jnp.where(lapses, kind < model.lapse / 2, side > 0)
     choice = jnp.where(jnp.isfinite(rt), upper, UNDECIDED).astype(jnp.int32)
