@@ -1,12 +1,16 @@
-"""Argument checks that raise on concrete values and give a mask under a trace."""
+"""Argument checks that raise on concrete values, and the marking of failures under a trace."""
 
+import functools
 import operator
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxattn._numerics.arrays import is_floating
 
 T = TypeVar("T")
 
@@ -97,6 +101,54 @@ def all_hold(requirements: list[Requirement]) -> Array:
     return met
 
 
-def spoil(value: Array, failed: Array) -> Array:
-    """Make failed elements NaN. A product, unlike `where`, spoils their gradients too."""
-    return value * jnp.where(failed, jnp.nan, 1).astype(value.dtype)
+def spoil(value: Array, failed: ArrayLike, causes: Any = ()) -> Array:
+    """Make failed elements NaN, and their derivatives too, unless `jnp.where` masks them out.
+
+    A failed element may no longer depend on an input, whose gradient would then read as 0. So
+    list the inputs in `causes`, a tree of arrays that each broadcast to the result.
+    """
+    for cause in jax.tree.leaves(causes):
+        value = value + jnp.where(failed, _link(jnp.asarray(cause, value.dtype)), 0)
+    return _not_a_number(*jnp.broadcast_arrays(value, failed))
+
+
+def shield(tree: T, failed: ArrayLike) -> T:
+    """Keep the derivatives of failed elements from reaching these inputs, broadcast to `failed`.
+
+    A masked element's cotangent is 0, but 0 times a NaN met on the way back is NaN. Compute from
+    shielded inputs, and give the unshielded ones to `spoil` as its causes.
+    """
+
+    def one(leaf: Any) -> Any:
+        return jnp.where(failed, lax.stop_gradient(leaf), leaf) if is_floating(leaf) else leaf
+
+    return jax.tree.map(one, tree)
+
+
+@jax.custom_jvp
+def _link(cause: Array) -> Array:
+    """Return 0 whatever the cause is, with derivatives of every order equal to 1."""
+    return jnp.zeros_like(cause)
+
+
+_link.defjvps(lambda tangent, zero, _: (1 + zero) * tangent)
+
+
+@jax.custom_jvp
+def _not_a_number(value: Array, failed: Array) -> Array:
+    return jnp.where(failed, jnp.asarray(jnp.nan, value.dtype), value)
+
+
+@_not_a_number.defjvp
+@functools.partial(jax.jit, inline=True)
+def _not_a_number_jvp(primals: tuple[Array, Array], tangents: tuple) -> tuple[Array, Array]:
+    value, failed = primals
+    # Going back, 0 must stay 0 and all else become NaN, which no product does. A linear solve is
+    # JAX's way to give a map its own transpose that still works under vmap and forward mode.
+    tangent = lax.custom_linear_solve(
+        lambda change: change,
+        tangents[0],
+        solve=lambda _, change: jnp.where(failed, jnp.nan, change),
+        transpose_solve=lambda _, weight: jnp.where(failed & (weight != 0), jnp.nan, weight),
+    )
+    return _not_a_number(value, failed), tangent
