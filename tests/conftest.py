@@ -4,6 +4,11 @@ from pathlib import Path
 
 # Several test processes share the cores, and threads of BLAS that spin would starve them.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Most of the time goes in compiling, so workers, commands and notebooks share what they compile.
+os.environ.setdefault(
+    "JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "compiled")
+)
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 import jax
 import numpy as np
@@ -12,6 +17,12 @@ import pytest
 
 from jaxattn import ddm
 
+# These halve the time to compile. With XLA_FLAGS set but empty, the tests compile as users do.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
+    + (" --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""),
+)
 # Tracing makes millions of small objects, and sweeping them often is slow.
 gc.set_threshold(100_000)
 

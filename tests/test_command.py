@@ -31,7 +31,8 @@ def cache(tmp_path_factory):
 
 
 @pytest.fixture
-def run(tmp_path, cache, study):
+def run(tmp_path, cache, study, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")  # so that the command chooses its own
     study.to_csv(tmp_path / "trials.csv", index=False)
 
     def command(*arguments, cache=cache):
