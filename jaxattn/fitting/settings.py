@@ -81,10 +81,19 @@ def _bound(label: str, ends: object) -> tuple[float | None, float | None]:
 
 def bounds(given: Bounds | None) -> dict[str, tuple[float | None, float | None]]:
     """Check bounds, given as {"h": (0, 2)} or as ["h=0:2"]."""
-    if not isinstance(given, Mapping):
+    pairs: list[tuple[str, object]]
+    if isinstance(given, Mapping):
+        pairs = list(given.items())
+    else:
         texts = [text.rpartition("=") for text in as_names(given)]
-        given = {
-            label or ends: [end.strip() for end in ends.split(":")] if label else ()  # type: ignore[misc]
+        pairs = [
+            (label or ends, [end.strip() for end in ends.split(":")] if label else ())
             for label, _, ends in texts
-        }
-    return {as_label(label): _bound(as_label(label), ends) for label, ends in given.items()}
+        ]
+    found = {}
+    for name, limits in pairs:
+        label = as_label(name)
+        if label in found:
+            raise InputError(f"--bound names {label} twice. Give both ends at once, as in h=0:2.5.")
+        found[label] = _bound(label, limits)
+    return found
