@@ -242,10 +242,8 @@ def save(fits: Fits, out: PathLike, *, overwrite: bool = False) -> list[str]:
     """Write the tables, the report, and the files that `load` reads, in a folder. List them."""
     writing.check_destination(Path(out), OUTPUT_FILES, overwrite)
     contents = render(fits)
-    writing.write_files(Path(out), contents, overwrite)
-    if _INTERVALS not in contents:
-        # Those of the fit that was replaced would pass for this one's.
-        Path(out, _INTERVALS).unlink(missing_ok=True)
+    # The intervals of a fit that is replaced would pass for this one's.
+    writing.write_files(Path(out), contents, overwrite, outdated=OUTPUT_FILES)
     return list(contents)
 
 

@@ -101,5 +101,5 @@ def command(
         ]
         display.show_table("Recovered (true) values", ["subject", *truth], rows)
         files = {_DATA_FILE: writing.csv_bytes(trials), **workflow.render(fits, _TITLE)}
-        writing.write_files(out, files, overwrite)
+        writing.write_files(out, files, overwrite, outdated=names)
         display.say_written(out, list(files))

@@ -13,10 +13,11 @@ import numpy as np
 
 from jaxattn.sweeping import files
 from jaxattn.sweeping.files import MANIFEST, DamagedError, Manifest, Part
+from jaxattn.tables import staging, writing
 from jaxattn.tables.table import InputError, listing
 
 # Readers of Parquet folders pass over names that begin with _ or a dot.
-SET_ASIDE, _LOCK, _UNFINISHED = "_set_aside", ".jaxattn-lock", ".jaxattn-unfinished-"
+SET_ASIDE, _LOCK = "_set_aside", ".jaxattn-lock"
 FUNCTION = "function, or the values that it uses"
 _ELSEWHERE = "Choose another place with --out"
 
@@ -26,12 +27,12 @@ def _reporting(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        advice = (
-            "The finished chunks are safe. Make room, and run the sweep again to resume it"
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-            else _ELSEWHERE
-        )
-        raise InputError(f"Cannot write in {folder}: {error.strerror}. {advice}.") from None
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise writing.unwritable(folder, error) from None
+        raise InputError(
+            f"Cannot write in {folder}: {error.strerror}. The finished chunks are safe. "
+            "Make room, and run the sweep again to resume it."
+        ) from None
 
 
 def _lock(file: BinaryIO) -> None:
@@ -65,16 +66,8 @@ def locked(folder: Path) -> Iterator[None]:
 
 def publish(folder: Path, name: str, write: Callable[[BinaryIO], None]) -> None:
     """Write a file in full, to the disk, before it takes its name."""
-    unfinished = folder / f"{_UNFINISHED}{uuid.uuid4().hex}"
     with _reporting(folder):
-        try:
-            with unfinished.open("xb") as file:
-                write(file)
-                file.flush()
-                os.fsync(file.fileno())
-            unfinished.replace(folder / name)
-        finally:
-            unfinished.unlink(missing_ok=True)
+        staging.change(folder, {name: write})
 
 
 def write_part(folder: Path, manifest: Manifest, part: Part, values: Sequence[np.ndarray]) -> None:
@@ -108,14 +101,11 @@ def _stored(folder: Path) -> Manifest | None:
 
 
 def _delete(folder: Path, stored: Manifest) -> None:
-    """Delete a sweep, and its manifest last, so that an interruption leaves the rest readable."""
+    """Delete all of a sweep or none. Its manifest goes last, so a kill leaves the rest readable."""
     own = files.sound_parts(folder, stored, ())
-    for part in files.parts_in(folder):
-        if part in own:
-            (folder / part.name).unlink()
-        else:
-            _set_aside(folder, part.name)
-    (folder / MANIFEST).unlink()
+    for part in set(files.parts_in(folder)) - set(own):
+        _set_aside(folder, part.name)
+    staging.change(folder, {}, [*(part.name for part in own), MANIFEST])
 
 
 def prepare(
@@ -143,7 +133,7 @@ def prepare(
                 f"The sweep in {folder} cannot be resumed: the function calls back to Python, "
                 f"so a change in it could not be seen. {_ELSEWHERE}, or add --overwrite."
             )
-        for path in folder.glob(f"{_UNFINISHED}*"):
+        for path in folder.glob(f"{staging.UNFINISHED}*"):
             path.unlink()
         for part in set(named) - set(sound):
             _set_aside(folder, part.name)

@@ -1,13 +1,14 @@
 """Writing results: checked before the work starts, and never left half written."""
 
+import operator
 import os
 import re
-import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import pandas as pd
 
+from jaxattn.tables import staging
 from jaxattn.tables.table import InputError
 
 _READ_AS_FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
@@ -25,36 +26,45 @@ def check_destination(folder: Path, names: Iterable[str], overwrite: bool) -> No
                     f"{folder / name} already exists. Choose another place with --out, "
                     "or add --overwrite to replace it."
                 )
+            # On Windows this fails if another program has the file open.
+            if (folder / name).is_file() and os.access(folder / name, os.W_OK):
+                (folder / name).open("r+b").close()
         nearest = next(
             path for path in (folder, *folder.absolute().parents) if os.path.lexists(path)
         )
-        with tempfile.NamedTemporaryFile(dir=nearest, prefix=".jaxattn-"):
-            pass
+        probe = staging.hidden_name(nearest)
+        probe.touch()
+        probe.unlink()
     except OSError as error:
-        raise _unwritable(folder, error) from None
+        raise unwritable(folder, error) from None
 
 
-def _unwritable(folder: Path, error: OSError) -> InputError:
+def unwritable(folder: Path, error: OSError) -> InputError:
+    """Word a failure to write in a folder, naming the file if one is locked."""
+    named = [Path(name) for name in (error.filename, error.filename2) if name]
+    files = [path for path in named if not path.name.startswith(staging.UNFINISHED)]
+    if isinstance(error, PermissionError) and files and os.path.isfile(files[0]):  # noqa: PTH113
+        return InputError(
+            f"Cannot replace {files[0]}: {error.strerror}. No file was changed. Close it if "
+            "another program has it open, or choose another place with --out."
+        )
     return InputError(
         f"Cannot write in {folder}: {error.strerror}. Choose another place with --out."
     )
 
 
-def write_files(folder: Path, contents: Mapping[str, bytes], overwrite: bool) -> None:
-    """Write every file in full before any takes its name."""
-    check_destination(folder, contents, overwrite)
+def write_files(
+    folder: Path, contents: Mapping[str, bytes], overwrite: bool, outdated: Iterable[str] = ()
+) -> None:
+    """Write all these files, or none. Old ones named in `outdated` go in the same step."""
+    names = [*contents, *outdated]
+    check_destination(folder, names, overwrite)
+    writers = {name: operator.methodcaller("write", content) for name, content in contents.items()}
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".jaxattn-") as staging:
-            for name, content in contents.items():
-                with Path(staging, name).open("wb") as file:
-                    file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())
-            for name in contents:
-                Path(staging, name).replace(folder / name)
+        staging.change(folder, writers, names)
     except OSError as error:
-        raise _unwritable(folder, error) from None
+        raise unwritable(folder, error) from None
 
 
 def _as_text(cell: object) -> object:
