@@ -1,8 +1,10 @@
-"""What every command shares: exit codes, and the process-wide JAX options."""
+"""What every command shares: parsing, exit codes, and the process-wide JAX options."""
 
 import math
 import os
 import sys
+import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +12,19 @@ from typing import Annotated, Any
 
 import platformdirs
 import typer
+from typer.core import TyperCommand
+
+
+class Command(TyperCommand):
+    """A command that refuses the repeat of an option that holds one value."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for parameter, count in Counter(given).items():
+            is_switch = getattr(parameter, "is_flag", False) and not parameter.secondary_opts
+            if count > 1 and not (parameter.multiple or is_switch):
+                ctx.fail(f"{parameter.opts[0]} is given {count} times, but can be given only once.")
+        return super().parse_args(ctx, args)
 
 
 def option(help_text: str, metavar: str) -> Any:
@@ -92,11 +107,15 @@ def configure_jax(no_cache: bool) -> None:
     """Turn on float64 and, unless refused, the cache of compiled code."""
     import jax
 
+    from jaxattn.fitting import cache
+
     jax.config.update("jax_enable_x64", True)
-    folder = (
-        None if no_cache else jax.config.values["jax_compilation_cache_dir"] or _private_cache()
-    )
+    given = jax.config.values["jax_compilation_cache_dir"]
+    folder = None if no_cache else given or _private_cache()
     jax.config.update("jax_enable_compilation_cache", folder is not None)
     if folder is not None:
+        cache.tidy(Path(folder), is_ours=not given)
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+        # The disk may be full, or another run may be writing the entry. JAX then compiles.
+        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from jaxattn.cli.common import (
+    Command,
     Decimal,
     Encoding,
     NoCache,
@@ -96,7 +97,7 @@ def _read(
     return measurements.update(prior, files[1], columns, second) if files[1] else prior
 
 
-@app.command("next")
+@app.command("next", cls=Command)
 def next_measurement(
     alternatives: AlternativesFile,
     measurements: MeasurementsFile = None,
@@ -159,7 +160,7 @@ def next_measurement(
             display.say_written(out, learn_advice.OUTPUT_FILES)
 
 
-@app.command()
+@app.command(cls=Command)
 def compare(
     alternatives: AlternativesFile,
     measurements: MeasurementsFile = None,

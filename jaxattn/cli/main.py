@@ -9,6 +9,8 @@ import typer
 
 import jaxattn
 from jaxattn.cli import attention, boundary, data, deadline, demo, fit, info, learn, simulate, sweep
+from jaxattn.cli.common import Command
+from jaxattn.cli.interrupts import ending_promptly
 
 app = typer.Typer(
     help="What should a decision maker look at, and when should they stop?",
@@ -18,16 +20,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("fit")(fit.command)
-app.command("simulate")(simulate.command)
-app.command("boundary")(boundary.command)
-app.command("attention")(attention.command)
+app.command("fit", cls=Command)(fit.command)
+app.command("simulate", cls=Command)(simulate.command)
+app.command("boundary", cls=Command)(boundary.command)
+app.command("attention", cls=Command)(attention.command)
 app.add_typer(learn.app, name="learn")
-app.command("deadline")(deadline.command)
-app.command("sweep")(sweep.command)
-app.command("demo")(demo.command)
-app.command("data")(data.command)
-app.command("info")(info.command)
+app.command("deadline", cls=Command)(deadline.command)
+app.command("sweep", cls=Command)(sweep.command)
+app.command("demo", cls=Command)(demo.command)
+app.command("data", cls=Command)(data.command)
+app.command("info", cls=Command)(info.command)
 
 
 def _show_version(asked: bool) -> None:
@@ -54,6 +56,7 @@ def main() -> None:
     # Importing and tracing make millions of small objects, and sweeping them wastes a second.
     gc.set_threshold(100_000)
     try:
-        app(prog_name="jaxattn")
+        with ending_promptly():
+            app(prog_name="jaxattn")
     finally:
         gc.freeze()

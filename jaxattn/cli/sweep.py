@@ -1,12 +1,12 @@
 """`jaxattn sweep`."""
 
 import contextlib
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from jaxattn.cli import interrupts
 from jaxattn.cli.common import NoCache, Out, configure_jax, option, reporting_bad_input
 
 
@@ -48,10 +48,7 @@ def command(
         client = None if scheduler is None else stack.enter_context(cluster.connected(scheduler))
         for note in job.notes:
             display.say(note)
-        try:
-            stored = sweep_report.run(job, file, out, overwrite, client, chunk, float32)
-        except KeyboardInterrupt:
-            print("Stopped. Run the same command to resume.", file=sys.stderr)
-            raise typer.Exit(130) from None
+        stack.enter_context(interrupts.advising("Run the same command to resume."))
+        stored = sweep_report.run(job, file, out, overwrite, client, chunk, float32)
         for line in sweep_report.finish(stored, out, overwrite):
             display.say(line)

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from jaxattn import attention, sweeping
+from jaxattn.cli import interrupts
 from jaxattn.cli.sweep_kinds import Job
 from jaxattn.sweeping import Stored
 from jaxattn.sweeping.files import MANIFEST
-from jaxattn.tables import writing
+from jaxattn.tables import staging, writing
 from jaxattn.tables.table import InputError, counted
 
 CHUNKS, TABLE = "sweep", "sweep.csv"
@@ -39,14 +40,19 @@ def _table_withdrawn(out: Path) -> Iterator[None]:
         manifest = out / CHUNKS / MANIFEST
         return manifest.read_bytes() if manifest.is_file() else None
 
-    before, held = described(), (out / TABLE).replace(out / f".jaxattn-old-{TABLE}")
-    try:
-        yield
-    finally:
-        if described() == before:
+    def settle() -> None:
+        if held.exists() and described() == before:
             held.replace(out / TABLE)
-        else:
-            held.unlink()
+        held.unlink(missing_ok=True)
+
+    before = described()
+    held = staging.hidden_name(out)
+    with interrupts.followed_by(settle):
+        try:
+            (out / TABLE).replace(held)
+        except OSError as error:
+            raise writing.unwritable(out, error) from None
+        yield
 
 
 def run(

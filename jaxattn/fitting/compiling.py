@@ -7,13 +7,15 @@ time. So where that cache is on, the traced program is kept beside it.
 import contextlib
 import functools
 import hashlib
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import equinox
 import jax
+
+from jaxattn.fitting import cache
+from jaxattn.tables import staging
 
 
 def compiler_options() -> dict[str, Any]:
@@ -32,12 +34,16 @@ def _code_digest() -> str:
     return digest.hexdigest()
 
 
-def _trace_file(name: str) -> Path | None:
+def _cache_folder() -> Path | None:
     folder = jax.config.values["jax_compilation_cache_dir"]
     if not (folder and jax.config.values["jax_enable_compilation_cache"] and Path(folder).is_dir()):
         return None
+    return Path(folder)
+
+
+def _trace_file(folder: Path, name: str) -> Path:
     key = hashlib.sha256(f"{name} {jax.default_backend()} {_code_digest()}".encode())
-    return Path(folder, f"jaxattn-{key.hexdigest()}.trace")
+    return folder / f"jaxattn-{key.hexdigest()}.trace"
 
 
 def _remembered(function: Any, inputs: Sequence[jax.ShapeDtypeStruct], file: Path) -> Any:
@@ -47,10 +53,9 @@ def _remembered(function: Any, inputs: Sequence[jax.ShapeDtypeStruct], file: Pat
         if checksum == hashlib.sha256(program).hexdigest().encode():
             return jax.jit(jax.export.deserialize(bytearray(program)).call)
     program = bytes(jax.export.export(function)(*inputs).serialize())
-    with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=file.parent) as staging:
-        staged = Path(staging, file.name)
-        staged.write_bytes(hashlib.sha256(program).hexdigest().encode() + b"\n" + program)
-        staged.replace(file)
+    content = hashlib.sha256(program).hexdigest().encode() + b"\n" + program
+    with contextlib.suppress(OSError):
+        staging.change(file.parent, {file.name: lambda staged: staged.write(content)})
     return jax.jit(jax.export.deserialize(bytearray(program)).call)
 
 
@@ -58,6 +63,9 @@ def compile_kernel(
     name: str | None, function: Callable[..., Any], inputs: Sequence[jax.ShapeDtypeStruct]
 ) -> Callable[..., Any]:
     """Compile a function. `name` must tell it from every other kernel, or be None."""
-    jitted, file = jax.jit(function), None if name is None else _trace_file(name)
-    jitted = jitted if file is None else _remembered(jitted, inputs, file)
+    jitted = jax.jit(function)
+    if folder := _cache_folder():
+        cache.tidy(folder)
+        if name is not None:
+            jitted = _remembered(jitted, inputs, _trace_file(folder, name))
     return jitted.lower(*inputs).compile(compiler_options())
