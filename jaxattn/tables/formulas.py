@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from jaxattn.tables import cells
-from jaxattn.tables.table import MOST_BYTES, InputError, Table, no_such_column
+from jaxattn.tables.table import InputError, Table, no_such_column
 
-MOST_COEFFICIENTS = 200
 _STRING = re.compile(r"""(`[^`]*`)|"[^"]*"|'[^']*'""")
 _NAME = re.compile(r"`([^`]+)`|(?<![\w.])([^\W\d]\w*(?:\.\w+)*)(?![\w.]|\s*\(|\s*=(?!=))")
+_RECEIVER = re.compile(r"(?<![\w.])(?!np\.|contr\.)([^\W\d]\w*)(?:\.\w+)+\s*\(")
 _FACTOR = re.compile(r"\bC\(\s*(?:`([^`]+)`|([\w.]+))\s*[,)]")
 
 
@@ -26,17 +26,23 @@ class Design:
 
 
 def names_in(expression: str) -> list[str]:
-    """Return the words of an expression that may be columns."""
+    """Return the words of an expression that may be columns, such as x in `x.mean()`."""
     found = _NAME.findall(_STRING.sub(lambda match: match[1] or " ", expression))
+    found += [("", name) for name in _RECEIVER.findall(_STRING.sub(" ", expression))]
     names = [quoted or bare for quoted, bare in found if not keyword.iskeyword(bare)]
     return list(dict.fromkeys(names))
 
 
-def _columns_for(table: Table, expression: str, *, in_formula: bool) -> pd.DataFrame:
+def _columns_for(
+    table: Table, expression: str, *, in_formula: bool, fitted: pd.DataFrame | None = None
+) -> pd.DataFrame:
     factors = {quoted or bare for quoted, bare in _FACTOR.findall(expression)}
+    labelled = {} if fitted is None else fitted.select_dtypes("category")
     names = [name for name in names_in(expression) if name in table.frame]
     columns = {
-        name: cells.values(table, name, as_factor=name in factors, in_formula=in_formula)
+        name: _with_levels_of(labelled[name], table, name)
+        if name in labelled
+        else cells.values(table, name, as_factor=name in factors, in_formula=in_formula)
         for name in names
     }
     return pd.DataFrame(columns, index=table.frame.index)
@@ -63,37 +69,36 @@ def condition(table: Table, expression: str, option: str) -> np.ndarray:
     return holds.fillna(False).to_numpy(bool)
 
 
-def design(table: Table, formula: str, option: str, fitted_to: Table | None = None) -> Design:
-    """Build a formula's design matrix, with the levels and centring of `fitted_to` if given."""
-    import formulaic
+def _with_levels_of(fitted: pd.Series, table: Table, name: str) -> pd.Categorical:
+    """Return new trials' labels with the fitted levels, even if these few look like numbers."""
+    is_text = not pd.api.types.is_numeric_dtype(fitted.cat.categories)
+    labels = table.frame[name].astype(str) if is_text else cells.labels(table, name)
+    unfitted = [label for label in labels.unique() if label not in fitted.cat.categories]
+    return pd.Categorical(labels.to_numpy(), dtype=fitted.cat.add_categories(unfitted).dtype)
 
-    columns = _columns_for(table, formula, in_formula=True)
+
+def design(table: Table, formula: str, option: str, fitted_to: Table | None = None) -> Design:
+    """Build a formula's design matrix, with the levels and statistics of `fitted_to` if given."""
+    # formulaic is slow to import, and many fits have no formula.
+    from formulaic.errors import DataMismatchWarning
+
+    from jaxattn.tables import formula_matrix
+    from jaxattn.tables.formula_terms import FormulaError
+
+    fitted = _columns_for(fitted_to or table, formula, in_formula=True)
+    new = (
+        None if fitted_to is None else _columns_for(table, formula, in_formula=True, fitted=fitted)
+    )
     try:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             # Left as a warning, a level outside those listed would be read as the baseline.
-            warnings.simplefilter("error", formulaic.errors.DataMismatchWarning)
-            first = (
-                columns if fitted_to is None else _columns_for(fitted_to, formula, in_formula=True)
-            )
-            sparse = formulaic.model_matrix(
-                formula, first, context={}, na_action="ignore", output="sparse"
-            )
-            if fitted_to is not None:
-                sparse = sparse.model_spec.get_model_matrix(columns, context={})
+            warnings.simplefilter("error", DataMismatchWarning)
+            sparse, names = formula_matrix.build(formula, fitted, new)
+    except FormulaError as error:
+        raise InputError(f"{option} {formula!r} {error}") from None
     except Exception as error:  # the user's formula may raise anything
         raise _failure(table, formula, option, error) from None
-    if not isinstance(sparse, formulaic.ModelMatrix):
-        raise InputError(
-            f'{option} takes only the right side of a formula, such as "0 + coherence".'
-        )
-
-    rows, count = sparse.shape
-    if not 0 < count <= MOST_COEFFICIENTS or 8 * rows * count > MOST_BYTES:
-        raise InputError(
-            f"{option} {formula!r} has {count:,} coefficients for {rows:,} trials. The limits are "
-            f"1 to {MOST_COEFFICIENTS} coefficients and 2 GB of values. Use --by for separate fits."
-        )
     matrix = sparse.toarray().astype(float)
     if (bad := ~np.isfinite(matrix).all(axis=1)).any():
         raise InputError(f"{table.place(bad)}: {option} {formula!r} is infinite or undefined here.")
-    return Design(matrix, tuple(sparse.model_spec.column_names))
+    return Design(matrix, tuple(names))
