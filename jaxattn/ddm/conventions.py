@@ -1,13 +1,22 @@
 """A model's parameters as other tools name and scale them."""
 
-import functools
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import numpy as np
 
 from jaxattn._numerics.checks import on_host
+from jaxattn.ddm import _pyddm
 from jaxattn.ddm.boundaries import Constant
 from jaxattn.ddm.model import DDM, SPREADS
+
+
+class _Guesses(NamedTuple):
+    """A tool's parameter for the times of lapses: a power of their density for each choice."""
+
+    name: str
+    default: float
+    power: int
 
 
 class _Convention(NamedTuple):
@@ -15,31 +24,36 @@ class _Convention(NamedTuple):
 
     names: tuple[str, ...]
     heights: int  # in its boundary parameter
-    start_is_relative: bool
-    half_ranges: bool = False  # whose start range is then in units of evidence
+    start_is_relative: bool  # and so is its range
     delay_is_earliest: bool = False
     noise: str | None = None
+    lapse: str | None = None
+    guesses: _Guesses | None = None
 
-    def units(self, height: Any) -> tuple[Any, Any, int]:
-        """Return our size of 1 in its start, its start range and its non-decision range."""
-        span = 2 * height if self.start_is_relative else 1
-        return (span, 2, 2) if self.half_ranges else (span, span, 1)
+    def every_name(self) -> list[str]:
+        """List the parameters that it takes."""
+        optional = (self.noise, self.lapse, self.guesses.name if self.guesses else None)
+        return [*self.names, *filter(None, optional)]
+
+    def span(self, height: Any) -> Any:
+        """Return our size of 1 in its start and its start range."""
+        return 2 * height if self.start_is_relative else 1
 
 
+# HDDM mixes in the density w_outlier for each choice. HSSM mixes in that of a distribution, by
+# default uniform from 0 to 20 s, without halving it between the choices.
+_HDDM_GUESSES = _Guesses("w_outlier", 0.1, 1)
+_HSSM_GUESSES = _Guesses("lapse_upper", 20.0, -1)
+# HSSM's likelihood doubles a, and passes the rest to HDDM's. Its simulator has other ranges.
+_HDDM_NAMES = ("v", "a", "z", "t", "sv", "sz", "st")
 _CONVENTIONS = {
-    "hddm": _Convention(("v", "a", "z", "t", "sv", "sz", "st"), 2, True),
-    "hssm": _Convention(("v", "a", "z", "t", "sv", "sz", "st"), 1, True, half_ranges=True),
-    "fast-dm": _Convention(("v", "a", "zr", "t0", "sv", "szr", "st0"), 2, True),
-    "rtdists": _Convention(("v", "a", "z", "t0", "sv", "sz", "st0"), 2, False, False, True, "s"),
+    "hddm": _Convention(_HDDM_NAMES, 2, True, lapse="p_outlier", guesses=_HDDM_GUESSES),
+    "hssm": _Convention(_HDDM_NAMES, 1, True, lapse="p_outlier", guesses=_HSSM_GUESSES),
+    "fast-dm": _Convention(("v", "a", "zr", "t0", "sv", "szr", "st0"), 2, True, lapse="p"),
+    "rtdists": _Convention(
+        ("v", "a", "z", "t0", "sv", "sz", "st0"), 2, False, delay_is_earliest=True, noise="s"
+    ),
 }
-_PYDDM: dict[str, Any] = {
-    "drift": 0,
-    "noise": 1,
-    "bound": 1,
-    "starting_position": 0,
-    "nondecision": 0,
-}
-_PYDDM |= {"mixture_coef": 0.02, "T_dur": 10.0}
 
 
 def _convention(tool: str) -> _Convention | None:
@@ -53,72 +67,77 @@ def _plain(values: dict[str, Any]) -> dict[str, Any]:
     return {name: v if callable(v) or np.ndim(v) else float(v) for name, v in values.items()}
 
 
-def _to_pyddm(model: DDM) -> dict[str, Any]:
-    if spreads := [name for name in SPREADS if getattr(model, name) is not None]:
-        raise ValueError(f"pyddm.gddm has no parameter for {spreads[0]}")
-    boundary: Any = model.boundary
-
-    @functools.cache
-    def height(t: float) -> float:
-        return float(boundary(np.asarray(float(t))))
-
-    if not np.isfinite(height(0)):
-        raise ValueError("PyDDM needs a boundary that is finite at time 0")
-    bound = height(0) if isinstance(model.boundary, Constant) else lambda t: height(t)
-    values = (model.drift, model.noise, bound, model.start / height(0), model.non_decision)
-    return _plain(dict(zip(_PYDDM, (*values, model.lapse, model.lapse_max), strict=True)))
+def _lapses(model: DDM, convention: _Convention, tool: str) -> dict[str, Any]:
+    """Return the share of lapses and, if the tool can be told it, their density on the plateau."""
+    if not np.any(model.lapse):
+        return {}
+    if convention.lapse is None:
+        raise ValueError(f"{tool} has no lapses: give lapses=False to convert the rest")
+    if convention.guesses is None:
+        return {convention.lapse: model.lapse}
+    tail = 0 if model.lapse_tail is None else model.lapse_tail
+    density = (1 - tail) / (2 * model.lapse_max)
+    name, _, power = convention.guesses
+    return {convention.lapse: model.lapse, name: density**power}
 
 
-def to_parameters(model: DDM, tool: str) -> dict[str, Any]:
+def to_parameters(model: DDM, tool: str, *, lapses: bool = True) -> dict[str, Any]:
     """Return a model's parameters for "pyddm" (its `gddm`), "hddm", "hssm", "fast-dm" or "rtdists".
 
-    A feature that the tool's parameters cannot express raises `ValueError`.
+    PyDDM is given the lapses' whole density, HDDM and HSSM their density up to `lapse_max`, and
+    fast-dm only their share. `lapses=False` leaves them out, as rtdists needs. Any other feature
+    that the tool's parameters cannot express raises `ValueError`.
     """
-    convention, model = _convention(tool), on_host(model)
+    convention = _convention(tool)
+    model = on_host(model if lapses else eqx.tree_at(lambda m: m.lapse, model, np.zeros(())))
     if callable(model.drift):
         raise ValueError("only a drift that is constant within a trial can be converted")
     if convention is None:
-        return _to_pyddm(model)
-    if not isinstance(model.boundary, Constant) or np.any(model.lapse):
-        raise ValueError(f"{tool}'s parameters describe a constant boundary with no lapses")
+        return _plain(_pyddm.parameters(model))
+    if not isinstance(model.boundary, Constant):
+        raise ValueError(f"{tool}'s parameters describe a constant boundary")
     sd, starts, delays = (0 if getattr(model, n) is None else getattr(model, n) for n in SPREADS)
-    height, unit = model.boundary.height, 1 if convention.noise else model.noise
-    span, start_unit, delay_unit = convention.units(height)
+    height = model.boundary.height
+    unit = 1 if convention.noise else model.noise
     values = (
         model.drift / unit,
         convention.heights * height / unit,
-        (model.start + height) / span,
+        (model.start + height) / convention.span(height),
         model.non_decision - convention.delay_is_earliest * delays / 2,
         sd / unit,
-        starts / start_unit / (unit if convention.half_ranges else 1),
-        delays / delay_unit,
+        starts / convention.span(height),
+        delays,
     )
     named = dict(zip(convention.names, values, strict=True))
     used = {n: v for n, v in named.items() if n in convention.names[:4] or np.any(v)}
-    return _plain(used | ({convention.noise: model.noise} if convention.noise else {}))
+    noise = {convention.noise: model.noise} if convention.noise else {}
+    return _plain(used | noise | _lapses(model, convention, tool))
 
 
 def from_parameters(tool: str, **parameters: Any) -> DDM:
     """Return the model that these parameters describe in another tool: see `to_parameters`."""
     convention = _convention(tool)
-    known = [*_PYDDM] if convention is None else [*convention.names, convention.noise or "v"]
+    known = [*_pyddm.DEFAULTS] if convention is None else convention.every_name()
     if unknown := [name for name in parameters if name not in known]:
-        raise ValueError(f"{unknown[0]} is not one of {', '.join(dict.fromkeys(known))}")
+        raise ValueError(f"{unknown[0]} is not one of {', '.join(known)}")
     given: dict[str, Any] = {
-        name: v if callable(v) else np.asarray(v, float) for name, v in parameters.items()
+        name: v if callable(v) or v is None else np.asarray(v, float)
+        for name, v in parameters.items()
     }
     if convention is None:
-        drift, noise, bound, lean, *rest = (_PYDDM | given).values()
-        if callable(drift):
-            raise ValueError("drift must be a number: evaluate it for each condition")
-        boundary: Any = bound if callable(bound) else Constant(bound)
-        return DDM(drift, boundary, noise, lean * boundary(np.zeros(())), *rest)
+        return _pyddm.model(_pyddm.DEFAULTS | given)
 
     if absent := [name for name in convention.names[:2] if name not in given]:
         raise ValueError(f"{absent[0]} must be given")
     drift, size, _, delay, sd, starts, delays = (given.get(name, 0) for name in convention.names)
     height: Any = size / convention.heights
-    span, start_unit, delay_unit = convention.units(height)
+    span = convention.span(height)
+    lapses = {}
+    if given.get(convention.lapse or "") is not None:
+        lapses["lapse"] = given[convention.lapse or ""]
+        if convention.guesses:
+            name, default, power = convention.guesses
+            lapses["lapse_max"] = 1 / (2 * given.get(name, default) ** power)
     return DDM(
         drift,
         Constant(height),
@@ -126,6 +145,7 @@ def from_parameters(tool: str, **parameters: Any) -> DDM:
         given.get(convention.names[2], height / span) * span - height,
         delay + convention.delay_is_earliest * delays / 2,
         drift_sd=sd,
-        start_range=starts * start_unit,
-        non_decision_range=delays * delay_unit,
+        start_range=starts * span,
+        non_decision_range=delays,
+        **lapses,
     )
