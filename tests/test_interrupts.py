@@ -5,9 +5,12 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
+
+from jaxattn.fitting import likelihood
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="it sends signals")
 
@@ -73,3 +76,18 @@ def test_a_sweep_that_had_not_begun_keeps_the_old_table(tmp_path):
     assert said == "Stopped by Ctrl-C. Run the same command to resume.\n"
     assert sorted(path.name for path in (tmp_path / "results").iterdir()) == ["sweep", "sweep.csv"]
     assert (tmp_path / "results/sweep.csv").read_text() == "old"
+
+
+def test_in_python_an_interrupted_fit_does_not_wait_for_the_compiler():
+    begun, released = threading.Event(), threading.Event()
+
+    def fit():
+        with likelihood.workers() as workers:
+            compiling = workers.compilers.submit(lambda: (begun.set(), released.wait(60)))
+            begun.wait()
+            raise KeyboardInterrupt(compiling)
+
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        fit()
+    assert stopped.value.args[0].running()
+    released.set()

@@ -49,13 +49,17 @@ class Workers:
 
 @contextmanager
 def workers() -> Iterator[Workers]:
-    """Start the threads. An interruption drops the work that they have not begun."""
+    """Start the threads. An interruption drops what they have not begun, and waits for none."""
     started = Workers()
+    wait = True
     try:
         yield started
+    except KeyboardInterrupt:
+        wait = False
+        raise
     finally:
         for pool in (started.compilers, started.runners):
-            pool.shutdown(cancel_futures=True)
+            pool.shutdown(wait, cancel_futures=True)
 
 
 class Likelihood:
