@@ -72,5 +72,8 @@ def test_what_was_used_longest_ago_goes_first(tmp_path, monkeypatch, is_ours, le
     for written, name in enumerate([entry(0), trace(1), entry(2), trace(3), trace(4)]):
         (tmp_path / name).write_bytes(bytes(100))
         os.utime(tmp_path / name, (99 if name == entry(0) else written, written))
+    # On a GPU, XLA keeps a folder of its own there.
+    (tmp_path / "autotune").mkdir()
+    os.utime(tmp_path / "autotune", (0, 0))
     cache.shrink(tmp_path, is_ours)
-    assert {path.name for path in tmp_path.iterdir()} == left
+    assert {path.name for path in tmp_path.iterdir()} == left | {"autotune"}

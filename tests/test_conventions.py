@@ -1,11 +1,14 @@
 """Other tools' parameters, against those tools or their definitions."""
 
+from pathlib import Path
+
 import jax
 import numpy as np
 import pyddm
 import pytest
 from comparisons import assert_allclose
 
+import jaxattn
 from jaxattn import ddm
 
 pytestmark = pytest.mark.usefixtures("_quick_compiling")
@@ -67,6 +70,12 @@ def test_hddm_is_given_the_same_likelihood_up_to_lapse_max():
         back = ddm.from_parameters(tool, **ddm.to_parameters(as_fitted(), tool))
         assert_allclose(back.log_prob(rt, choice), peer, rtol=0, atol=1e-6)
     assert_allclose(as_fitted().log_prob(rt, choice), peer, rtol=0, atol=1e-6)
+
+
+def test_a_saved_fit_with_formulas_converts():
+    fits = jaxattn.load(Path(__file__).parent / "stored/fit-1-formulas")
+    back = ddm.from_parameters("hddm", **ddm.to_parameters(fits.model(), "hddm"))
+    assert_allclose(back.log_prob(*fits.trials()).sum(), fits.table.log_likelihood[0], rtol=1e-8)
 
 
 def test_each_tools_lapses():

@@ -40,7 +40,8 @@ def _files(folder: Path) -> dict[Path, os.stat_result]:
     for path in folder.iterdir():
         # Another process may be tidying too.
         with contextlib.suppress(FileNotFoundError):
-            found[path] = path.stat()
+            if path.is_file():
+                found[path] = path.stat()
     return found
 
 

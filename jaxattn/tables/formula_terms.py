@@ -16,7 +16,8 @@ _PRODUCTS = ("*", ":", "/", "in")
 # Far past any formula within the limit on coefficients, and still quick to expand.
 _MOST_PRODUCTS = 200_000
 _MOST_TERMS = 1000
-_EXCLUSIVE_OR = re.compile(r"\^ \(?-?[0-9]")
+# To Python, x^2 is an exclusive or, which whole numbers accept. The parser spaces it out.
+_EXCLUSIVE_OR = re.compile(r" \^ -?[0-9]")
 
 
 class FormulaError(Exception):
