@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -105,10 +106,12 @@ def spoil(value: Array, failed: ArrayLike, causes: Any = ()) -> Array:
     """Make failed elements NaN, and their derivatives too, unless `jnp.where` masks them out.
 
     A failed element may no longer depend on an input, whose gradient would then read as 0. So
-    list the inputs in `causes`, a tree of arrays that each broadcast to the result.
+    list the inputs in `causes`, a tree of arrays that each broadcast to the result, apart from
+    any leading axes that `failed` lacks.
     """
-    for cause in jax.tree.leaves(causes):
-        value = value + jnp.where(failed, _link(jnp.asarray(cause, value.dtype)), 0)
+    for cause in filter(is_floating, jax.tree.leaves(causes)):
+        whole = jnp.sum(cause, tuple(range(cause.ndim - jnp.ndim(failed))), value.dtype)
+        value = value + jnp.where(failed, _link(whole), 0)
     return _not_a_number(*jnp.broadcast_arrays(value, failed))
 
 
@@ -120,15 +123,27 @@ def shield(tree: T, failed: ArrayLike) -> T:
     """
 
     def one(leaf: Any) -> Any:
-        return jnp.where(failed, lax.stop_gradient(leaf), leaf) if is_floating(leaf) else leaf
+        if not is_floating(leaf) or (is_concrete(leaf) and not jnp.ndim(failed)):
+            return leaf
+        return jnp.where(failed, lax.stop_gradient(leaf), leaf)
 
     return jax.tree.map(one, tree)
+
+
+def guard(function: Callable[..., T], failed: ArrayLike, *inputs: Any) -> T:
+    """Call a function on shielded inputs, and spoil the floats that it returns where failed."""
+
+    def mark(leaf: Any) -> Any:
+        return spoil(leaf, failed, inputs) if is_floating(leaf) else leaf
+
+    return jax.tree.map(mark, function(*shield(inputs, failed)))
 
 
 @jax.custom_jvp
 def _link(cause: Array) -> Array:
     """Return 0 whatever the cause is, with derivatives of every order equal to 1."""
-    return jnp.zeros_like(cause)
+    # Unlike zeros_like, this has every axis of vmap that the derivative has.
+    return (jnp.isnan(cause) & False).astype(cause.dtype)
 
 
 _link.defjvps(lambda tangent, zero, _: (1 + zero) * tangent)
