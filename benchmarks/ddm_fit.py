@@ -125,7 +125,7 @@ def time_fit(path: str) -> None:
     seconds = [once(lambda: tables.append(fit().table)) for _ in range(2)]
     if not (tables[0]["status"] == "converged").all():
         raise RuntimeError(f"not every fit converged:\n{tables[0]['status'].value_counts()}")
-    print(json.dumps([*seconds, tables[0]["numerical_error"].max()]))
+    print(json.dumps([*seconds, tables[0]["numerical_error"].max(skipna=False)]))
 
 
 def _scaling() -> Iterator[Row]:

@@ -67,7 +67,7 @@ def _against_numpy(name: str, problem: deadline.Problem, quick: bool) -> Iterato
     if not quick:
         # Between the grid's beliefs as well as at them.
         lower, upper = policy.bounds(np.linspace(0.001, 0.999, 999)[:, None], np.arange(10))
-        ours.error = max(ours.error, float((1 - lower / upper).max()))
+        ours.error = float(np.max(1 - lower / upper, initial=ours.error))
     odds, peers = np.asarray(policy.plans.grid.odds), []
     for label, peer in (
         ("NumPy, interpolating at every delay", deadline_numpy.textbook),

@@ -31,7 +31,9 @@ def rows(quick: bool) -> Iterator[Row]:
         error=found.numerical_error,
         verdict=verdict(f"{text}; under 1.01", posterior.status == "converged"),
     )
-    population = posterior.summary().filter(like="population_", axis=0)["ess_bulk"].min()
+    population = (
+        posterior.summary().filter(like="population_", axis=0)["ess_bulk"].min(skipna=False)
+    )
     fewest = {"bulk": found.ess_bulk, "tail": found.ess_tail, "population, bulk": population}
     rates = "; ".join(f"{name} {n:,.0f}, {n / seconds:.1f} a second" for name, n in fewest.items())
     yield Row("  The fewest effective draws of any parameter", verdict=rates)

@@ -97,7 +97,8 @@ def _fits(study: pd.DataFrame) -> Iterator[Row]:
     for name in ("hyperbolic", "optimal"):
         first = once(functools.partial(fit, study, boundary=name))
         seconds = median_time(functools.partial(fit, study, boundary=name), 3)
-        error = (fit(study, boundary=name).table["log_likelihood"] - reference[name]).abs().max()
+        found = fit(study, boundary=name).table["log_likelihood"]
+        error = (found - reference[name]).abs().max(skipna=False)
         rows[name] = Row(f"Krajbich, 39 subjects: {name}", seconds, first - seconds, error=error)
     (warm, compiling), (base, base_compiling) = (
         (rows[name].seconds, rows[name].compiling) for name in ("optimal", "hyperbolic")
@@ -112,7 +113,7 @@ def _fits(study: pd.DataFrame) -> Iterator[Row]:
         once(lambda: tables.append(fit(some, boundary="hyperbolic", method="paths").table))
         for _ in range(2)
     )
-    error = (tables[0]["log_likelihood"] - reference["hyperbolic"]).abs().max()
+    error = (tables[0]["log_likelihood"] - reference["hyperbolic"][:6]).abs().max(skipna=False)
     yield Row("Krajbich, 6 subjects: hyperbolic, by paths", second, first - second, error=error)
 
 

@@ -1,10 +1,11 @@
 """Comparisons that fail on NaN, which is the package's signal of failure.
 
-NumPy's own take NaN as equal to NaN, so two failed results would agree. A test that expects a NaN
+Those of NumPy and pandas take NaN as equal to NaN, so two failed results would agree. A test that expects a NaN
 says so with `np.isnan`, or passes `nan_expected=True`.
 """
 
 import numpy as np
+import pandas as pd
 
 
 def _refuse_nan(actual, desired, nan_expected):
@@ -25,3 +26,12 @@ def assert_array_equal(actual, desired, *, nan_expected=False, **options):
     __tracebackhide__ = True
     _refuse_nan(actual, desired, nan_expected)
     np.testing.assert_array_equal(actual, desired, **options)
+
+
+def assert_frame_equal(actual, desired, *, nan_expected=False, **options):
+    """Compare two tables. Even where NaN is expected, no column may hold only that."""
+    __tracebackhide__ = True
+    pd.testing.assert_frame_equal(actual, desired, **options)
+    empty = actual.select_dtypes("number").isna()
+    assert empty.any(axis=None) == nan_expected, f"NaN in each column:\n{empty.sum()}"
+    assert not (nan_expected and empty.all().any()), f"only NaN in {[*empty.columns[empty.all()]]}"

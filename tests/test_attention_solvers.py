@@ -217,7 +217,7 @@ def test_bad_input_raises_or_fails_alone(covariance, budget, status):
     assert solution.status.tolist() == [Status.OK, status]
     paid = jax.jit(lambda batch, t: attention.path(batch, np.ones(2)).at(t))(batch, budgets)
     for found in (solution.attention, paid):
-        assert_allclose(found, [[0.5, 0.5], [np.nan, np.nan]])
+        assert_allclose(found, [[0.5, 0.5], [np.nan, np.nan]], nan_expected=True)
 
 
 @pytest.mark.parametrize(

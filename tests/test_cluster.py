@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from comparisons import assert_frame_equal
 from local_cluster import local_cluster, scheduler  # noqa: F401
-from pandas.testing import assert_frame_equal
 
 import jaxattn
 from jaxattn import cluster
@@ -75,7 +75,7 @@ def sweep(**options):
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-14), ("float32", 1e-5)])
 def test_a_cluster_gives_the_same_table(scheduler, dtype, tolerance):  # noqa: F811
     found = sweep(scheduler=scheduler.address, dtype=dtype)
-    assert_frame_equal(found, sweep(dtype=dtype), rtol=tolerance, atol=tolerance)
+    assert_frame_equal(found, sweep(dtype=dtype), rtol=tolerance, atol=tolerance, nan_expected=True)
 
 
 @pytest.mark.slow
@@ -92,7 +92,7 @@ def test_a_sweep_outlives_every_worker_that_began_it(tmp_path):
 
         stored = sweep(scheduler=own.address, chunk=50, out=tmp_path / "out", progress=lose_workers)
         assert [worker.poll() is None for worker in own.workers] == [False, False, True]
-    assert_frame_equal(stored.read(), sweep(chunk=50), check_exact=True)
+    assert_frame_equal(stored.read(), sweep(chunk=50), check_exact=True, nan_expected=True)
 
 
 @pytest.mark.slow

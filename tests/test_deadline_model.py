@@ -130,7 +130,9 @@ def test_bad_traced_rates_spoil_only_themselves():
     def survival(rate):
         return deadline.suspense(Problem.from_rates(RATES, RATES, rate, 3, **PRICES), 0, 2)
 
-    assert_allclose(jax.vmap(survival)(jnp.array([0.1, -0.1])), [np.exp(-0.2), np.nan])
+    assert_allclose(
+        jax.vmap(survival)(jnp.array([0.1, -0.1])), [np.exp(-0.2), np.nan], nan_expected=True
+    )
 
 
 def enumerated_belief(problem, prior, times, states, now):
@@ -199,4 +201,4 @@ def test_bad_traced_observations_spoil_only_themselves():
         np.array([[0, 0, 1], [0, 1, 0], [0] * 3]),
     )
     found = jax.vmap(lambda *seen: deadline.filter_beliefs(problem, 0.5, *seen))(times, states)
-    assert_allclose(found, [[0.5, 1 / 3, 1], [0.5, 1, np.nan], [np.nan] * 3])
+    assert_allclose(found, [[0.5, 1 / 3, 1], [0.5, 1, np.nan], [np.nan] * 3], nan_expected=True)

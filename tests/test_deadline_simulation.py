@@ -53,7 +53,7 @@ def test_keys_and_another_truth():
         )
 
     assert_array_equal(simulated(1).loss, simulated(1).loss)
-    assert (simulated(1).loss != simulated(2).loss).any()
+    assert np.abs(simulated(1).loss - simulated(2).loss).max() > 0
     assert (
         simulated(1, eqx.tree_at(lambda p: p.hazard, problem, 0 * problem.hazard)).declared >= 0
     ).all()

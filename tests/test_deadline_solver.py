@@ -179,7 +179,9 @@ def test_vmap_keeps_each_setting_apart():
     exact = [[least_risk(changed(problem, sample_cost=c), m, 0) for m in (0.3, 0.6)] for c in costs]
     policies = jax.vmap(lambda cost: deadline.solve(changed(problem, sample_cost=cost)))(costs)
     assert_array_equal(policies.status, [Status.OK, Status.BAD_PROBLEM, Status.OK])
-    assert_allclose(policies.risk([0.3, 0.6], 0), np.where(costs[:, None] < 0, np.nan, exact))
+    assert_allclose(
+        policies.risk([0.3, 0.6], 0), np.where(costs[:, None] < 0, np.nan, exact), nan_expected=True
+    )
 
 
 @slow
@@ -199,7 +201,9 @@ def test_bad_traced_situations_spoil_only_themselves():
     policy = deadline.solve(random_problem(2))
     priors, states, times = [0.4, 1.1, 0.4, 0.4, np.nan], [0, 0, 3, 0, 0], [0, 0, 0, 5, 0]
     found = jax.jit(lambda *s: policy.decide(*s))(*map(np.array, (priors, states, times)))
-    assert_allclose(found.risk, [least_risk(policy.problem, 0.4, 0), *[np.nan] * 4])
+    assert_allclose(
+        found.risk, [least_risk(policy.problem, 0.4, 0), *[np.nan] * 4], nan_expected=True
+    )
     assert_array_equal(found.action[1:], -1)
 
 

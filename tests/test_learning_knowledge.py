@@ -165,7 +165,7 @@ def test_a_bad_element_under_a_trace_spoils_no_other():
     later = jax.jit(jax.vmap(lambda x, v: Independent([0, 0], v).update(x, 1, 1).mean))(
         np.array([1, 2, -1, 0]), np.array([1, 1, 1, -1.0])
     )
-    assert_array_equal(later, [[0, 0.5], *[[np.nan] * 2] * 3])
+    assert_array_equal(later, [[0, 0.5], *[[np.nan] * 2] * 3], nan_expected=True)
 
 
 @pytest.mark.parametrize(

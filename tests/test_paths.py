@@ -130,13 +130,13 @@ def test_random_state_batches_and_memory():
     model = ddm.DDM(1.0, ddm.Constant(1.0))
     many, few = (ddm.simulate_paths(KEY, model, n).rt for n in (1_000_000, 7))
     assert_allclose(many[:7], few, rtol=1e-6)
-    assert not np.isin(ddm.simulate_paths(jax.random.key(1), model, 7).rt, few).any()
+    assert np.abs(ddm.simulate_paths(jax.random.key(1), model, 7).rt[:, None] - few).min() > 0
 
     def simulate(height, resolution=1):
         return ddm.simulate_paths(KEY, ddm.DDM(1.0, ddm.Constant(height), resolution=resolution), 7)
 
     batch = jax.vmap(simulate)(jnp.array([1.0, -1.0]))
-    assert_allclose(batch.rt, [few, np.full(7, np.nan)], rtol=1e-6)
+    assert_allclose(batch.rt, [few, np.full(7, np.nan)], rtol=1e-6, nan_expected=True)
     assert not batch.decided[1].any()
     compiled = [jax.jit(simulate, static_argnums=1).lower(1.0, r).compile() for r in (2, 8)]
     assert len({each.memory_analysis().temp_size_in_bytes for each in compiled}) == 1

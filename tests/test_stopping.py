@@ -305,4 +305,4 @@ def test_bad_input(call, message):
 
 def test_bad_traced_input_spoils_only_its_element():
     heights = jax.vmap(lambda c: stopping.UncertainDifference(c, 1, 1)(0))(jnp.array([0.05, 0, -1]))
-    assert_allclose(heights, [2.2196631, np.nan, np.nan])
+    assert_allclose(heights, [2.2196631, np.nan, np.nan], nan_expected=True)

@@ -14,8 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from comparisons import assert_allclose, assert_array_equal
-from pandas.testing import assert_frame_equal
+from comparisons import assert_allclose, assert_array_equal, assert_frame_equal
 from scipy import stats
 
 import jaxattn
@@ -129,7 +128,7 @@ def test_distributions():
     random = {"u": Uniform(-1, 3), "l": LogUniform(0.1, 10), "n": Normal(2, 3)}
     table = jaxattn.sweep(lambda **_: 0, random=random, draws=4000)
     laws = {"u": stats.uniform(-1, 4), "l": stats.loguniform(0.1, 10), "n": stats.norm(2, 3)}
-    assert min(stats.kstest(table[name], law.cdf).pvalue for name, law in laws.items()) > 0.01
+    assert all(stats.kstest(table[name], law.cdf).pvalue > 0.01 for name, law in laws.items())
 
 
 def split(r, budget):
@@ -157,7 +156,9 @@ def test_other_statuses():
 def test_a_point_that_raises_spoils_no_other():
     table = jaxattn.sweep(lambda x: 2 * eqx.error_if(x, x == 5, "five"), {"x": np.arange(12.0)})
     assert list(table["status"]) == ["error" if x == 5 else "ok" for x in range(12)]
-    assert_array_equal(table["value"], np.where(table["x"] == 5, np.nan, 2 * table["x"]))
+    assert_array_equal(
+        table["value"], np.where(table["x"] == 5, np.nan, 2 * table["x"]), nan_expected=True
+    )
 
 
 def test_a_batched_functions_constant_results_are_not_taken_for_points():
@@ -265,9 +266,8 @@ assert len(running._RECENT) == 2
         part.unlink()
     in_new_process(program, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="3")
     for name, table in zip(("random", "solved"), expected, strict=True):
-        assert_frame_equal(
-            jaxattn.sweeping.Stored(tmp_path / name).read(), table, atol=1e-14, rtol=1e-12
-        )
+        found = jaxattn.sweeping.Stored(tmp_path / name).read()
+        assert_frame_equal(found, table, atol=1e-14, rtol=1e-12, nan_expected=name == "solved")
 
 
 def on_devices(folder, **options):

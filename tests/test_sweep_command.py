@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from comparisons import assert_allclose
+from comparisons import assert_allclose, assert_frame_equal
 from local_cluster import local_cluster
 from typer.testing import CliRunner
 
@@ -68,10 +68,10 @@ def test_a_file_as_typed_gives_round_values():
 
 def test_running_again_resumes_and_replaces_nothing_unasked():
     first, written = table(WALD, "--chunk", "1"), Path("results/sweep.csv")
-    assert table(WALD).equals(first)
+    assert_frame_equal(table(WALD), first, check_exact=True)
     written.unlink()
     min(Path("results/sweep").glob("part-*")).unlink()
-    assert table(WALD, "--chunk", "1").equals(first)
+    assert_frame_equal(table(WALD, "--chunk", "1"), first, check_exact=True)
 
     other = WALD.replace("difference = 1", "difference = 2")
     done = run(other)
@@ -188,4 +188,4 @@ def test_the_command_on_a_cluster(tmp_path):
     with local_cluster(tmp_path, workers=1) as cluster:
         found = table(WALD, "--scheduler", cluster.address)
     shutil.rmtree("results")
-    pd.testing.assert_frame_equal(found, table(WALD), rtol=1e-14)
+    assert_frame_equal(found, table(WALD), rtol=1e-14)

@@ -14,8 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from comparisons import assert_allclose, assert_array_equal
-from pandas.testing import assert_frame_equal
+from comparisons import assert_allclose, assert_array_equal, assert_frame_equal
 
 import jaxattn
 from jaxattn._numerics import devices
@@ -51,7 +50,7 @@ def test_a_folder_holds_the_same_table(tmp_path, whole):
     stored = run(tmp_path / "new" / "folder")
     assert (len(stored), stored.columns) == (40, list(whole))
     assert stored.status_counts() == {"ok": 20, "nan": 20}
-    assert_frame_equal(stored.read(), whole, check_exact=True)
+    assert_frame_equal(stored.read(), whole, check_exact=True, nan_expected=True)
     assert_frame_equal(pd.concat(stored.chunks(["x", "level"])), whole[["x", "level"]])
     plain = pd.read_parquet(stored.folder)
     assert plain.astype(str).to_dict("list") == whole.astype(str).to_dict("list")
@@ -65,13 +64,13 @@ def test_only_what_is_missing_is_computed_whatever_the_chunks(tmp_path, whole, m
         part.unlink()
     with pytest.raises(InputError, match="lacks 20 of its 40 points"):
         stored.read()
-    assert_frame_equal(stored.read(partial=True), whole.iloc[np.r_[:10, 20:30]])
+    assert_frame_equal(stored.read(partial=True), whole.iloc[np.r_[:10, 20:30]], nan_expected=True)
 
     seen = []
     monkeypatch.setattr(devices, "cores", lambda: 5)
     run(tmp_path, chunk=5, progress=lambda done, _: seen.append(done))
     assert seen == [25, 30, 35, 40]
-    assert_frame_equal(stored.read(), whole, rtol=1e-14)
+    assert_frame_equal(stored.read(), whole, rtol=1e-14, nan_expected=True)
     run(tmp_path, progress=lambda *_: pytest.fail("nothing is missing"))
 
 
@@ -138,7 +137,7 @@ def test_a_function_whose_changes_cannot_be_seen_is_not_resumed(tmp_path):
 def test_overwrite_replaces_another_sweep_and_nothing_else(tmp_path, whole):
     run(tmp_path, seed=1, chunk=20)
     (tmp_path / "notes.txt").write_text("mine")
-    assert_frame_equal(run(tmp_path, overwrite=True).read(), whole)
+    assert_frame_equal(run(tmp_path, overwrite=True).read(), whole, nan_expected=True)
     assert (len(parts(tmp_path)), (tmp_path / "notes.txt").read_text()) == (4, "mine")
     run(tmp_path, overwrite=True, progress=lambda *_: pytest.fail("it is the same sweep"))
 
@@ -159,7 +158,7 @@ def test_a_bad_part_is_never_read_and_is_done_again(tmp_path, whole, damage):
     part.write_bytes(bad)
     with pytest.raises(InputError, match="Run the sweep again"):
         stored.read()
-    assert_frame_equal(run(folder).read(), whole, check_exact=True)
+    assert_frame_equal(run(folder).read(), whole, check_exact=True, nan_expected=True)
     assert list(contents(folder / "_set_aside").values()) == [bad]
 
 
@@ -182,7 +181,7 @@ def test_other_files_and_overlapping_parts_add_no_rows(tmp_path, whole):
     run(folder := tmp_path / "a")
     shutil.copy(parts(run(tmp_path / "b", chunk=15).folder)[0], folder)
     whole.to_parquet(folder / "mine.parquet")
-    assert_frame_equal(run(folder).read(), whole, rtol=1e-14)
+    assert_frame_equal(run(folder).read(), whole, rtol=1e-14, nan_expected=True)
     assert (folder / "mine.parquet").exists()
 
 
@@ -197,7 +196,7 @@ def test_a_damaged_manifest_is_restored_only_by_its_own_sweep(tmp_path, whole, d
     with pytest.raises(InputError, match="parts of a different sweep"):
         run(tmp_path, seed=1)
     stored = run(tmp_path, progress=lambda *_: pytest.fail("nothing is missing"))
-    assert_frame_equal(stored.read(), whole)
+    assert_frame_equal(stored.read(), whole, nan_expected=True)
 
 
 def test_a_second_sweep_is_kept_out(tmp_path, whole):
@@ -205,7 +204,7 @@ def test_a_second_sweep_is_kept_out(tmp_path, whole):
         with pytest.raises(InputError, match="Another sweep is writing"):
             run(tmp_path, seed=1, overwrite=True)
 
-    assert_frame_equal(run(tmp_path, progress=intrude).read(), whole)
+    assert_frame_equal(run(tmp_path, progress=intrude).read(), whole, nan_expected=True)
 
 
 def test_a_full_disk_loses_no_finished_chunk(tmp_path, whole, monkeypatch):
@@ -223,7 +222,7 @@ def test_a_full_disk_loses_no_finished_chunk(tmp_path, whole, monkeypatch):
     assert len(contents(tmp_path)) == 4  # two parts, the manifest and the lock
     assert_frame_equal(Stored(tmp_path).read(partial=True), whole[:20])
     monkeypatch.undo()
-    assert_frame_equal(run(tmp_path).read(), whole, check_exact=True)
+    assert_frame_equal(run(tmp_path).read(), whole, check_exact=True, nan_expected=True)
 
 
 LONG = """
@@ -274,7 +273,7 @@ def test_format_1_is_read_and_its_seeds_still_give_its_numbers(whole):
     assert list(table["status"]) == ["ok"] * 20 + ["nan"] * 20
     assert_allclose(table["root"][:20], np.sqrt(2 * table["x"][:20]), rtol=1e-15)
     assert_array_equal(table["large"], table["x"] > 0.5)
-    assert_frame_equal(table, whole, rtol=1e-14)
+    assert_frame_equal(table, whole, rtol=1e-14, nan_expected=True)
 
 
 def test_a_newer_format_is_refused_and_left_alone(tmp_path):
