@@ -9,6 +9,7 @@ import jax
 
 from benchmarks import (
     attention,
+    attention_survey,
     ddm_fit,
     deadline,
     gaze,
@@ -29,6 +30,7 @@ SUBJECTS = {
     "hierarchical": hierarchical,
     "stopping": stopping,
     "attention": attention,
+    "attention-survey": attention_survey,
     "learning": learning,
     "deadline": deadline,
     "sweep": sweep,

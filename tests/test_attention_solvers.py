@@ -97,6 +97,69 @@ def test_against_cvxpy(kind):
         assert_allclose(best * max(variance, 1e-9), variance, rtol=1e-6, atol=1e-14)
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.slow
+def test_the_path_answers_on_nearly_singular_priors(dtype):
+    from benchmarks.attention_survey import deficient
+
+    covariances, weights, budgets = deficient(200, dtype)
+    budgets[100:] *= 100
+    with jax.enable_x64(dtype == np.float64):
+        found = attention.path(covariances, weights)
+        paid = np.asarray(found.at(budgets))
+    assert found.converged.all()
+    problem = (array.astype(float) for array in (covariances, weights, budgets))
+    assert cases.relative_gap(*problem, paid).max() < (1e-8 if dtype == np.float64 else 1e-4)
+
+
+def test_a_float32_path_that_converged_answers_for_large_budgets():
+    covariances, weights, _ = (a.astype(np.float32) for a in cases.at_random("plain", 2000, 3))
+    with jax.enable_x64(False):
+        found = attention.path(covariances + np.eye(3, dtype=np.float32), weights)
+        paid = np.asarray(found.at(100.0))
+    assert found.converged.all()
+    assert cases.relative_gap(covariances + np.eye(3), weights, 100, paid).max() < 1e-4
+
+
+@pytest.mark.slow
+def test_a_traced_path_answers_when_it_has_no_room_for_its_stages():
+    random = np.random.default_rng(0)
+    places, weights = random.uniform(size=(20, 13, 1)), random.normal(size=(20, 13))
+    covariances = np.exp(-((places - places.mT) ** 2) / 0.18)
+    found = jax.jit(attention.path)(covariances, weights)
+    assert (found.status == Status.TOO_MANY_STAGES).any()
+    assert cases.relative_gap(covariances, weights, 3.0, found.at(3.0)).max() < 1e-8
+
+
+@pytest.mark.slow
+def test_a_network_trains_through_the_path_in_float32():
+    from benchmarks.attention_survey import training_losses
+
+    with jax.enable_x64(False):
+        losses = training_losses(steps=200, batch=16)
+    assert np.isfinite(losses).all()
+    assert losses[-50:].mean() < losses[:10].mean()
+
+
+def test_the_variances_slope_is_right_where_the_state_is_nearly_known():
+    random = np.random.default_rng(0)
+    root = random.normal(size=(200, 5, 4))
+    root -= 0.97 * root.mean(1, keepdims=True)
+    covariances = (root @ root.mT).astype(np.float32)
+
+    def variances(covariances):
+        found = attention.solve(covariances, jnp.ones(5), 2.0)
+        return jnp.where(found.converged, found.variance, 0).sum(), found
+
+    with jax.enable_x64(False):
+        slopes, found = jax.device_get(jax.jit(jax.grad(variances, has_aux=True))(covariances))
+    good = found.converged
+    assert good.sum() > 50
+    gain = cases.variance_and_gain(covariances[good], np.ones(5), found.attention[good])[1]
+    unexplained = 1 - found.attention[good] * gain
+    assert_allclose(slopes[good], unexplained[..., None] * unexplained[:, None], atol=1e-4)
+
+
 def test_limits_and_noise_against_cvxpy():
     covariances, weights, budgets = cases.at_random("plain")
     random = np.random.default_rng(0)

@@ -65,6 +65,20 @@ def take(array: Array, index: Array) -> Array:
     return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
+@jax.custom_batching.custom_vmap
+def longest(counts: Array) -> Array:
+    """Return the largest count, over every enclosing `vmap` too.
+
+    A loop whose length differs within a batch copies its whole state at every step.
+    """
+    return counts.max(initial=0)
+
+
+@longest.def_vmap
+def _longest_of_batch(size: int, batched: list[bool], counts: Array) -> tuple[Array, bool]:
+    return longest(counts), False
+
+
 def chunked_map(function: Callable[..., Tree], arguments: tuple[Tree, ...], chunk: int) -> Tree:
     """Like `vmap`, but `chunk` elements at a time, in gradients too."""
     count = jax.tree.leaves(arguments)[0].shape[0]

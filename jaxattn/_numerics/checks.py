@@ -115,6 +115,11 @@ def spoil(value: Array, failed: ArrayLike, causes: Any = ()) -> Array:
     return _not_a_number(*jnp.broadcast_arrays(value, failed))
 
 
+def as_cause(tree: Any) -> Array:
+    """Return one number that depends on every float in a tree, to stand for it in `spoil`."""
+    return jnp.stack([jnp.sum(leaf) for leaf in jax.tree.leaves(tree) if is_floating(leaf)]).sum()
+
+
 def shield(tree: T, failed: ArrayLike) -> T:
     """Keep the derivatives of failed elements from reaching these inputs, broadcast to `failed`.
 

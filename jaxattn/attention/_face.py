@@ -9,7 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxattn._numerics.batch_last import apply, diagonal, eliminate, plus_diagonal, total
+from jaxattn._numerics.checks import guard
 from jaxattn.attention._prior import Prior, rounding
+
+Pair = tuple[Array, Array]
 
 
 def face_optimum(
@@ -27,22 +30,38 @@ def face_optimum(
     return level - price * slope, price
 
 
-@jax.custom_jvp
-def as_optimum(attention: Array, prior: Prior, budget: Array, lower: Array, upper: Array) -> Array:
-    """Return `attention`, which is optimal, with the derivatives of the optimum."""
-    return attention
+def differentiable(attention: Array, variance: Array, failed: Array, *problem: Array) -> Pair:
+    """Give an optimum its derivatives in the covariance, weights, noise, budget and two limits."""
+
+    def attach(covariance: Array, weights: Array, noise: Array, *limits: Array) -> Pair:
+        prior = Prior.of(covariance, weights, noise)
+        optimum = _as_optimum(attention, prior, *limits)
+        return optimum, _as_variance(jnp.maximum(variance, 0), optimum, prior, *limits)
+
+    return guard(attach, failed, *problem)
 
 
-@as_optimum.defjvp
-def _as_optimum_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    attention, prior, _, lower, upper = lax.stop_gradient(primals)
+def _face(attention: Array, prior: Prior, lower: Array, upper: Array) -> tuple[Array, Array, Array]:
+    """Say which sources are free, which are at their lower limits, and the signs of their gains."""
     gain = prior.posterior(attention)[1]
     has_room, is_low = attention < upper, attention <= lower
     # With every source on a limit, as at a zero budget, more budget goes to the best with room.
     best = jnp.argmax(jnp.where(has_room, jnp.abs(gain), -1), axis=0)
     free = has_room & ~is_low
     free |= ~free.any(0) & (jnp.arange(len(gain))[:, None] == best)
-    signs = jnp.where(gain < 0, -1, 1).astype(gain.dtype)
+    return free, is_low, jnp.where(gain < 0, -1, 1).astype(gain.dtype)
+
+
+@jax.custom_jvp
+def _as_optimum(attention: Array, prior: Prior, budget: Array, lower: Array, upper: Array) -> Array:
+    """Return `attention`, which is optimal, with the derivatives of the optimum."""
+    return attention
+
+
+@_as_optimum.defjvp
+def _as_optimum_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    attention, prior, _, lower, upper = lax.stop_gradient(primals)
+    free, is_low, signs = _face(attention, prior, lower, upper)
 
     def optimum(prior: Prior, budget: Array, lower: Array, upper: Array) -> Array:
         held = jnp.where(free, 0, jnp.where(is_low, lower, upper))
@@ -53,15 +72,23 @@ def _as_optimum_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
             free, jnp.where(price > 0, scaled / jnp.where(price > 0, price, 1), even), held
         )
 
-    return as_optimum(*primals), jax.jvp(optimum, primals[1:], tangents[1:])[1]
+    return _as_optimum(*primals), jax.jvp(optimum, primals[1:], tangents[1:])[1]
 
 
 @jax.custom_jvp
-def as_variance(variance: Array, prior: Prior, attention: Array) -> Array:
-    """Return a variance already computed, with its derivatives."""
+def _as_variance(variance: Array, attention: Array, prior: Prior, *limits: Array) -> Array:
+    """Return the variance at an optimum, with its derivatives."""
     return variance
 
 
-@as_variance.defjvp
+@_as_variance.defjvp
 def _as_variance_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    return as_variance(*primals), jax.jvp(Prior.posterior, primals[1:], tangents[1:])[1][0]
+    # By the envelope theorem it does not matter how the free sources share a change. Their true
+    # shares may be huge, and would only magnify rounding.
+    _, attention, prior, _, lower, upper = primals
+    _, _, prior_change, budget_change, lower_change, upper_change = tangents
+    free, is_low, _ = _face(*lax.stop_gradient((attention, prior, lower, upper)))
+    held = jnp.where(free, 0, jnp.where(is_low, lower_change, upper_change))
+    moved = jnp.where(free, (budget_change - total(held)) / free.sum(0, dtype=held.dtype), held)
+    change = jax.jvp(Prior.posterior, (prior, attention), (prior_change, moved))[1][0]
+    return _as_variance(*primals), change

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxattn._numerics.arrays import longest
 from jaxattn._numerics.batch_last import apply, diagonal, total
 from jaxattn.attention._prior import Prior, rounding
 
@@ -40,6 +41,28 @@ class _State(NamedTuple):
     price: Array  # lambda
     time: Array
     running: Array
+
+
+def _sweep(tableau: Array, chosen: Array, active: Array, spread: Array) -> Array:
+    """Bring the chosen source into use, or out of use if it is active. None need be chosen."""
+    pivots, least = diagonal(tableau), jnp.finfo(spread.dtype).eps * spread**2
+    pivots = jnp.where(active, pivots, jnp.maximum(pivots, least))
+    pivot = jnp.where(chosen.any(0), total(jnp.where(chosen, pivots, 0)), 1)
+    row = jnp.where(chosen, jnp.where(active, 1, -1), apply(tableau, chosen.astype(spread.dtype)))
+    keep = 1 - chosen.astype(spread.dtype)
+    return tableau * keep * keep[:, None] - row[:, None] * (row / pivot)
+
+
+@jax.checkpoint
+def _tableau(covariance: Array, active: Array, spread: Array) -> Array:
+    """Make the tableau of the active sources afresh."""
+
+    def admit(k: Array, tableau: Array) -> Array:
+        chosen = active & (jnp.arange(len(active))[:, None] == k)
+        return _sweep(tableau, chosen, jnp.array(False), spread)
+
+    first = jnp.broadcast_to(covariance, (len(active), *active.shape))
+    return lax.fori_loop(0, len(active), admit, first)
 
 
 def _step(prior: Prior, spread: Array, state: _State) -> tuple[_State, Steps]:
@@ -70,13 +93,15 @@ def _step(prior: Prior, spread: Array, state: _State) -> tuple[_State, Steps]:
     rates = shares / jnp.where(weight == 0, 1, weight)
 
     chosen &= continues
-    column = apply(tableau, chosen.astype(signs.dtype))
-    pivot = jnp.where(continues, total(jnp.where(chosen, pivots, 0)), 1)
-    turn = jnp.where(total(jnp.where(chosen, signs, 0)) == 0, 1, -1)
-    row = jnp.where(chosen, -turn, column)
-    keep = 1 - chosen.astype(signs.dtype)
-    swept = tableau * keep * keep[:, None] - row[:, None] * (row / pivot)
+    swept = _sweep(tableau, chosen, active, spread)
     signs = jnp.where(chosen, jnp.where(active, 0, heading), signs)
+    # When a source leaves that others nearly repeat, its huge entries cancel to rounding error.
+    stale = (chosen & (-pivots * spread**2 > jnp.finfo(signs.dtype).eps ** -0.4)).any(0)
+    swept = lax.cond(
+        longest(stale),
+        lambda: jnp.where(stale, _tableau(prior.covariance, signs != 0, spread), swept),
+        lambda: swept,
+    )
     after = _State(
         swept, signs, *_lines(prior, swept, signs), next_price, time + duration, continues
     )
@@ -101,10 +126,10 @@ def _verdict(prior: Prior, state: _State) -> tuple[Array, Array]:
     prior, state = lax.stop_gradient((prior, state))
     direction = jnp.where(state.signs != 0, state.slope, 0)
     residual = jnp.where(state.signs != 0, apply(prior.covariance, direction) - state.signs, 0)
-    # Each row is judged at its own scale, as the terms in it may be far larger than the result.
-    spread = jnp.where(state.signs != 0, prior.spread, jnp.inf)
-    drift = jnp.where(state.signs != 0, jnp.abs(residual) * spread.min(0) / spread, 0)
-    return state.running, drift.max(0)
+    # A backward error: the path need only be exact for a prior within rounding of this one.
+    sizes = jnp.abs(state.signs) * apply(jnp.abs(state.tableau), jnp.abs(state.signs))
+    terms = prior.spread * total(prior.spread * sizes)
+    return state.running, jnp.where(residual != 0, jnp.abs(residual) / terms, 0).max(0)
 
 
 def scanned(prior: Prior, valid: Array, count: int) -> tuple[Steps, Array, Array]:
@@ -141,4 +166,6 @@ def follow(prior: Prior, valid: Array, count: int) -> tuple[Steps, Array, Array]
 
 @follow.defjvp
 def _follow_jvp(count: int, primals: tuple, tangents: tuple) -> tuple:
-    return jax.jvp(lambda prior: scanned(prior, primals[1], count), primals[:1], tangents[:1])
+    changes = jax.jvp(lambda prior: scanned(prior, primals[1], count), primals[:1], tangents[:1])[1]
+    # Under vmap, the scan's own values would have their batch axis in another place.
+    return follow(*primals, count), changes

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxattn._numerics import compensated
 from jaxattn._numerics.arrays import as_parameter, broadcast_shape, common_dtype
 from jaxattn._numerics.batch_last import apply, diagonal, eliminate, plus_diagonal, total
 from jaxattn._numerics.status import first_fault
@@ -18,6 +19,7 @@ from jaxattn.attention.status import Status
 
 MOST_ATTRIBUTES = 4096
 PRIOR_RANKS = (2, 1, 1)
+_REFINEMENTS = 5
 
 
 def arguments(
@@ -74,13 +76,17 @@ class Prior(NamedTuple):
 
     covariance: Array
     weights: Array
-    gain: Array  # covariance @ weights: each attribute's covariance with the state
 
     @classmethod
     def of(cls, covariance: Array, weights: Array, noise: Array) -> "Prior":
         scale = 1 / noise
         covariance = (covariance + covariance.swapaxes(0, 1)) / 2 * scale * scale[:, None]
-        return cls(covariance, weights * noise, apply(covariance, weights * noise))
+        return cls(covariance, weights * noise)
+
+    @property
+    def gain(self) -> Array:
+        """Each attribute's covariance with the state."""
+        return apply(self.covariance, self.weights)
 
     @property
     def spread(self) -> Array:
@@ -95,8 +101,47 @@ class Prior(NamedTuple):
 
     def posterior(self, attention: Array) -> tuple[Array, Array]:
         """Return the state's variance, and its covariance with each attribute."""
-        gain = self.update(attention, self.gain[:, None])[:, 0]
+        guess, rest = self._split(attention)
+        gain = guess + self.update(attention, (apply(self.covariance, rest) - guess)[:, None])[:, 0]
         return total(self.weights * gain), gain
+
+    def _split(self, attention: Array) -> tuple[Array, Array]:
+        """Return a guess at the gains, and the weights that it leaves unexplained.
+
+        A source that is well known has a gain near weight/attention. Solving only for the
+        difference keeps rounding in proportion to the gains, however large the budget.
+        """
+        known = attention * diagonal(self.covariance) > 1
+        guess = jnp.where(known, self.weights / jnp.where(known, attention, 1), 0)
+        guess = lax.stop_gradient(guess)
+        return guess, self.weights - attention * guess
+
+    def refined_posterior(self, attention: Array) -> tuple[Array, Array, Array]:
+        """Like `posterior`, by iterative refinement. Also return the gains' last correction.
+
+        Under a singular prior and a large budget, each gain is a small difference of large terms.
+        """
+        identity = plus_diagonal(jnp.zeros_like(self.covariance), 1.0)
+        matrix, least = identity + self.covariance * attention, jnp.full_like(attention, 0.5)
+        inverse = eliminate(matrix, identity, least, unroll=False)[0].swapaxes(0, 1)
+        factors = jnp.stack([self.weights, -attention])
+
+        def refine(_: int, state: tuple[Array, ...]) -> tuple[Array, ...]:
+            gain = state[1]
+            unexplained, dust = compensated.dot(factors, jnp.stack([jnp.ones_like(gain), gain]))
+            implied, rest = compensated.dot(self.covariance, unexplained[:, None])
+            residual = (implied - gain) + (rest + apply(self.covariance, dust))
+            # In this form the variance's error is of second order in that of the gains.
+            variance = sum(compensated.dot(self.weights, gain)) + total(
+                (unexplained + dust) * residual
+            )
+            change = apply(inverse, residual)
+            return variance, gain + change, change
+
+        zero = jnp.zeros_like(attention)
+        variance, gain, change = lax.fori_loop(0, _REFINEMENTS, refine, (zero[0], zero, zero))
+        # Rounding may have left the covariance just short of semi-definite.
+        return jnp.maximum(variance, total(attention * gain**2)), gain, change
 
     def gap_rounding(
         self, attention: Array, gain: Array, movable: Array, has_room: Array | bool
@@ -105,11 +150,13 @@ class Prior(NamedTuple):
         spread = self.spread
         unresolved = total((spread * (self.weights - attention * gain)) ** 2)
         in_variance = jnp.finfo(gain.dtype).eps / 4 * unresolved
-        terms = total(spread**2 * (self.weights**2 + (attention * gain) ** 2))
+        guess, rest = self._split(attention)
+        terms = total(spread**2 * (rest**2 + (attention * (gain - guess)) ** 2))
         size = jnp.finfo(gain.dtype).eps / 2 * spread * jnp.sqrt(terms)
         signs = np.where(np.arange(len(gain))[:, None] & np.array([0, 1, 2, 4]), -1, 1)
         errors = self.update(attention, size[:, None] * signs[..., None].astype(size.dtype))
-        error, gain = jnp.sqrt(total(errors.swapaxes(0, 1) ** 2) / 4), jnp.abs(gain)
+        error = jnp.sqrt(total(errors.swapaxes(0, 1) ** 2) / 4)
+        error, gain = error + jnp.finfo(gain.dtype).eps * jnp.abs(guess), jnp.abs(gain)
         best, at_most = (jnp.where(has_room, g**2, 0).max(0) for g in (gain, gain + error))
         return total(movable * (at_most - best + 2 * gain * error)) + in_variance
 

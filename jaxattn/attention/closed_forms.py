@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.checks import Requirement, enforce, spoil
+from jaxattn._numerics.checks import Requirement, enforce, shield, spoil
 from jaxattn.attention._prior import arguments
 from jaxattn.attention.posterior import posterior_variance
 
@@ -63,13 +63,19 @@ def two_source_condition(
 
 def two_sources(covariance: ArrayLike, weights: ArrayLike, noise: ArrayLike = 1.0) -> TwoStages:
     """Return the optimal strategy for two sources, which must meet `two_source_condition`."""
-    matrix, vector, gain, holds = _two(covariance, weights, noise)
+    given = arguments(covariance, {"weights": weights, "noise": noise})
+    holds = two_source_condition(*given)
     enforce([Requirement("two_source_condition", holds, holds, "true (or use attention.path)")])
+    failed = ~holds[..., None]
+    matrix, vector, gain, _ = _two(shield(given[0], failed[..., None]), *shield(given[1:], failed))
     lead = gain[..., 0] - gain[..., 1]
     determinant = matrix[..., 0, 0] * matrix[..., 1, 1] - matrix[..., 0, 1] * matrix[..., 1, 0]
     divisor = jnp.where(lead >= 0, vector[..., 1], vector[..., 0]) * jnp.maximum(determinant, 0)
     switch_time = jnp.abs(lead) / jnp.where((lead == 0) & (divisor == 0), 1, divisor)
     shares = vector / vector.sum(-1, keepdims=True)
+    cause = (given[0].sum(-1) + given[1] + given[2]).sum(-1)
     return TwoStages(
-        (lead < 0).astype(jnp.int32), spoil(switch_time, ~holds), spoil(shares, ~holds[..., None])
+        (lead < 0).astype(jnp.int32),
+        spoil(switch_time, ~holds, cause),
+        spoil(shares, failed, cause[..., None]),
     )

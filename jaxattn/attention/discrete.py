@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.checks import spoil, whole_number
+from jaxattn._numerics.checks import guard, whole_number
 from jaxattn._numerics.linear import matmul
 from jaxattn.attention._prior import one_prior
 from jaxattn.attention.posterior import posterior_variance
@@ -57,8 +57,9 @@ def myopic_sequence(
     observations = whole_number("observations", observations, MOST_OBSERVATIONS, least=0)
     matrix, vector, scale = one_prior("myopic_sequence", covariance, weights=weights, noise=noise)
     failed = jnp.isnan(posterior_variance(matrix, vector, jnp.zeros_like(vector), scale))
-    sources, variances = _greedy(observations, matrix, vector, scale)
-    return Observations(jnp.where(failed, -1, sources), spoil(variances, failed))
+    greedy = functools.partial(_greedy, observations)
+    sources, variances = guard(greedy, failed, matrix, vector, scale)
+    return Observations(jnp.where(failed, -1, sources), variances)
 
 
 def best_allocation(

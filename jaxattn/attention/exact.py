@@ -2,25 +2,27 @@
 
 import functools
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.arrays import as_parameter
+from jaxattn._numerics.arrays import as_parameter, longest
 from jaxattn._numerics.batch_last import chunk_size, over_batch
 from jaxattn._numerics.checks import (
     enforce,
     is_concrete,
     not_negative,
     on_host,
+    shield,
     spoil,
     whole_number,
 )
 from jaxattn._numerics.status import Solved, first_fault, raise_bad_input
 from jaxattn.attention import _homotopy
-from jaxattn.attention._face import as_optimum, as_variance
+from jaxattn.attention._face import differentiable
 from jaxattn.attention._prior import (
     PRIOR_RANKS,
     Prior,
@@ -29,6 +31,7 @@ from jaxattn.attention._prior import (
     duality_gap,
     gap_tolerance,
 )
+from jaxattn.attention.solver import polish
 from jaxattn.attention.status import Status
 
 
@@ -58,7 +61,8 @@ class Path(Solved):
             shares of attention if none is negative. After the last stage they are 0.
         stage_count: The number of stages.
         monotone: Whether no rate is negative, so that a uniformly optimal strategy exists.
-        status: Values of `Status`. Unless it is OK, the numbers are NaN.
+        status: Values of `Status`. Unless it is OK, the numbers are NaN. But if a trace ran out
+            of the default room for stages, `at` and `variance` still answer.
         covariance, weights, noise: What was solved.
     """
 
@@ -70,11 +74,13 @@ class Path(Solved):
     covariance: Array
     weights: Array
     noise: Array
+    _has_limit: bool = eqx.field(static=True, default=True)  # whether max_stages was given
 
     def at(self, t: ArrayLike) -> Array:
         """Return n(t). The shape of t broadcasts against the batch axes.
 
-        It is NaN where its duality gap is above the tolerance of `solve`.
+        It is held to the duality gap of `solve`, with extra digits if need be, and is NaN
+        where even those fall short.
         """
         return _at(self, check_times(t).astype(self.starts.dtype))[0]
 
@@ -88,38 +94,57 @@ class Path(Solved):
         return jnp.abs(self.rates) > 0
 
 
-@jax.jit
 def _at(path: Path, t: Array) -> tuple[Array, Array]:
     """Return the attention, and the variance that it leaves."""
+    # The search is slow to compile and seldom needed, which concrete values can show.
+    if is_concrete((path, t)):
+        attention, variance = _evaluate(False, path, t)
+        if not np.isnan(variance).any():
+            return attention, variance
+    return _evaluate(True, path, t)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _evaluate(may_search: bool, path: Path, t: Array) -> tuple[Array, Array]:
+    """Read the stages. Where they are blurred or missing, search for this one budget's optimum."""
 
     def kernel(
-        covariance: Array, weights: Array, noise: Array, starts: Array, rates: Array, t: Array
+        covariance: Array, weights: Array, noise: Array, t: Array, *stages: Array
     ) -> tuple[Array, Array]:
-        starts, rates, fixed = lax.stop_gradient((starts, rates, t))
-        attention = accumulate(starts, rates, fixed)
+        starts, rates, status = stages
+        prior, budget = lax.stop_gradient((Prior.of(covariance, weights, noise), t))
+        attention = accumulate(starts, rates, budget)
         # What a source that has left keeps is rounding error in what it gained and lost.
-        dust = jnp.finfo(t.dtype).eps ** 0.75 * accumulate(starts, jnp.abs(rates), fixed)
+        dust = jnp.finfo(t.dtype).eps ** 0.75 * accumulate(starts, jnp.abs(rates), budget)
         attention = jnp.where(attention < dust, 0, attention)
-        prior, zero = Prior.of(covariance, weights, noise), jnp.zeros_like(attention)
-        variance, gain = lax.stop_gradient(prior).posterior(attention)
+        variance, gain = prior.posterior(attention)
         gap = duality_gap(attention, gain) + prior.gap_rounding(attention, gain, attention, True)
-        certified = gap <= gap_tolerance(t.dtype) * variance
-        good = (certified | prior.is_known()) & (t >= 0) & (t < jnp.inf)
-        attention = as_optimum(attention, prior, t, zero, zero + jnp.inf)
-        variance = as_variance(jnp.maximum(variance, 0), prior, attention)
-        return spoil(attention, ~good), spoil(variance, ~good)
+        certified = (gap <= gap_tolerance(t.dtype) * variance) | prior.is_known()
+        certified &= status == Status.OK
+        unlisted = (status == Status.TOO_MANY_STAGES) & (not path._has_limit)
+        valid = (t >= 0) & (t < jnp.inf) & ((status == Status.OK) | unlisted)
+        found, blurred = (attention, variance, certified), valid & ~certified
 
-    arrays = (path.covariance, path.weights, path.noise, path.starts, path.rates, t)
-    return over_batch(kernel, arrays, (*PRIOR_RANKS, 1, 2, 0), chunk_size(path.weights.shape[-1]))
+        def afresh() -> tuple[Array, Array, Array]:
+            searched = polish(prior, budget, attention, blurred)
+            return jax.tree.map(functools.partial(jnp.where, blurred), searched, found)
 
+        if may_search:
+            found = lax.cond(longest(blurred), afresh, lambda: found)
+        optimum, variance, solved = found
+        zero = jnp.zeros_like(attention)
+        problem = (covariance, weights, noise, t, zero, zero + jnp.inf)
+        return differentiable(optimum, variance, ~(valid & solved), *problem)
 
-def default_stages(sources: int) -> int:
-    return 2 * sources + 4
+    stages = lax.stop_gradient((path.starts, path.rates, path.status))
+    arrays = (path.covariance, path.weights, path.noise, t, *stages)
+    ranks = (*PRIOR_RANKS, 0, 1, 2, 0)
+    return over_batch(kernel, arrays, ranks, chunk_size(path.weights.shape[-1]))
 
 
 def path_status(status: Array, unfinished: Array, drift: Array) -> Array:
     """Judge the homotopy's verdict."""
-    inaccurate = ~(drift < (1e-3 if drift.dtype == jnp.float64 else 1e-2))
+    inaccurate = ~(drift < (1e-6 if drift.dtype == jnp.float64 else 1e-3))
     return first_fault(status, {Status.TOO_MANY_STAGES: unfinished, Status.INACCURATE: inaccurate})
 
 
@@ -128,8 +153,9 @@ def _stages(max_stages: int, *arrays: Array) -> tuple[Array, ...]:
     size = arrays[0].shape[-1]
 
     def kernel(covariance: Array, weights: Array, noise: Array) -> tuple[Array, ...]:
-        status = check_prior(covariance, weights, noise)
-        prior = Prior.of(covariance, weights, noise)
+        given = (covariance, weights, noise)
+        status = check_prior(*given)
+        prior = Prior.of(*shield(given, status != Status.OK))
         steps, unfinished, drift = _homotopy.follow(prior, status == Status.OK, max_stages + size)
         count = steps.lasting.sum(0, dtype=jnp.int32)
         status = path_status(status, unfinished | (count > max_stages), drift)
@@ -148,8 +174,8 @@ def _stages(max_stages: int, *arrays: Array) -> tuple[Array, ...]:
         monotone = ~failed & ~steps.takes_back
         starts = jnp.where(stage == 0, 0, starts)
         return (
-            spoil(starts, failed),
-            spoil(rates.astype(starts.dtype), failed),
+            spoil(starts, failed, given),
+            spoil(rates.astype(starts.dtype), failed, given),
             jnp.maximum(count, 1),
             monotone,
             status,
@@ -168,13 +194,14 @@ def path(
     """Find the optimal attention for all budgets at once, for any prior and any weights.
 
     Arguments may have leading batch axes, which broadcast. `max_stages` sets the length of the
-    results. The default is twice the number of sources plus 4, and more if concrete inputs
-    turn out to need it.
+    results. The default is at least twice the number of sources plus 4, and more if concrete
+    inputs turn out to need it.
     """
     if max_stages is not None:
         max_stages = whole_number("max_stages", max_stages)
     arrays = arguments(covariance, {"weights": weights, "noise": noise})
-    first = max_stages or default_stages(arrays[0].shape[-1])
+    size = arrays[0].shape[-1]
+    first = max_stages or max(2 * size + 4, min(3 * size + 4, 24))
     for factor in (1, 2, 4):
         starts, rates, count, monotone, status = _stages(factor * first, *arrays)
         raise_bad_input(Status, status)
@@ -184,4 +211,4 @@ def path(
             or not (np.asarray(status) == Status.TOO_MANY_STAGES).any()
         ):
             break
-    return Path(starts, rates, count, monotone, status, *arrays)
+    return Path(starts, rates, count, monotone, status, *arrays, max_stages is not None)

@@ -17,7 +17,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxattn._numerics.batch_last import chunk_size, over_batch
-from jaxattn._numerics.checks import spoil
+from jaxattn._numerics.checks import guard
 from jaxattn._numerics.status import first_fault, raise_bad_input
 from jaxattn.attention._prior import PRIOR_RANKS, Prior, arguments, check_prior
 from jaxattn.attention.status import Status
@@ -27,13 +27,17 @@ _Quantity = Callable[..., Array]
 
 @functools.partial(jax.jit, static_argnums=0)
 def _compiled(quantity: _Quantity, *arrays: Array) -> tuple[Array, Array]:
+    def answer(covariance: Array, weights: Array, noise: Array, *rest: Array) -> Array:
+        return quantity(Prior.of(covariance, weights, noise), noise, *rest)
+
     def kernel(
         covariance: Array, weights: Array, noise: Array, attention: Array, *rest: Array
     ) -> tuple[Array, Array]:
-        prior = Prior.of(covariance, weights, noise)
         bad = ~((attention >= 0) & (attention < jnp.inf)).all(0)
         status = first_fault(check_prior(covariance, weights, noise), {Status.BAD_ATTENTION: bad})
-        return spoil(quantity(prior, noise, attention, *rest), status != Status.OK), status
+        return guard(
+            answer, status != Status.OK, covariance, weights, noise, attention, *rest
+        ), status
 
     ranks = (*PRIOR_RANKS, *[1] * (len(arrays) - len(PRIOR_RANKS)))
     return over_batch(kernel, arrays, ranks, chunk_size(arrays[0].shape[-1]))
@@ -71,10 +75,7 @@ def _covariance(prior: Prior, noise: Array, attention: Array) -> Array:
 
 def _mean(prior: Prior, noise: Array, attention: Array, mean: Array, signals: Array) -> Array:
     surprise = (signals - attention * mean) / noise
-    return (
-        mean
-        + noise * prior._replace(gain=(prior.covariance * surprise).sum(1)).posterior(attention)[1]
-    )
+    return mean + noise * prior._replace(weights=surprise).posterior(attention)[1]
 
 
 def _unused_weights(covariance: ArrayLike) -> Array:

@@ -14,11 +14,11 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxattn._numerics.batch_last import chunk_size, diagonal, over_batch
-from jaxattn._numerics.checks import spoil
+from jaxattn._numerics.checks import as_cause, guard, shield, spoil
 from jaxattn._numerics.status import Solved, first_fault, raise_bad_input
 from jaxattn.attention import _homotopy
 from jaxattn.attention._prior import PRIOR_RANKS, Prior, arguments, check_prior, one_prior
-from jaxattn.attention.exact import default_stages, path_status
+from jaxattn.attention.exact import path_status
 from jaxattn.attention.status import Status
 
 __all__ = ["Equilibrium", "best_response", "equilibrium", "payoffs"]
@@ -52,19 +52,19 @@ def _check(covariance: Array, weights: Array, noise: Array, rates: Array) -> Arr
 def _payoffs(covariance: Array, weights: Array, noise: Array, rates: Array) -> Array:
     """Return payoffs, with the batch last. Steps of no length count, for their derivatives."""
     prior, valid = Prior.of(covariance, weights, noise), jnp.isfinite(noise).all(0)
-    steps, unfinished, drift = _homotopy.scanned(prior, valid, default_stages(len(weights)))
+    steps, unfinished, drift = _homotopy.scanned(prior, valid, 2 * len(weights) + 4)
     begun = jnp.isfinite(steps.starts)[:, None]
     discount = jnp.where(begun, jnp.exp(-rates * jnp.where(begun, steps.starts[:, None], 0)), 0)
     payoffs = -(steps.rates * jnp.diff(discount, axis=0, append=0)).sum(0) / rates
     failed = path_status(jnp.int8(0), unfinished, drift) != Status.OK
-    return spoil(payoffs, steps.takes_back | failed)
+    return spoil(payoffs, steps.takes_back | failed, (covariance, weights, noise, rates))
 
 
 @jax.jit
 def _checked_payoffs(*arrays: Array) -> tuple[Array, Array]:
     def kernel(*game: Array) -> tuple[Array, Array]:
         status = _check(*game)
-        return spoil(_payoffs(*game), status != Status.OK), status
+        return guard(_payoffs, status != Status.OK, *game), status
 
     return over_batch(kernel, arrays, (*PRIOR_RANKS, 1), chunk_size(arrays[0].shape[-1]))
 
@@ -153,8 +153,17 @@ def _best_response(
 ) -> tuple[Array, Array]:
     game, status = _game(covariance, weights, noise, rates)
     own, inside, defined = lax.stop_gradient(game).respond(lax.stop_gradient(jnp.log(noise)))
-    own = _as_root(lambda own: game.incentives(jnp.log(noise), own), own)
-    return spoil(jnp.exp(own), ~(inside & defined) | (status != Status.OK)), status
+    failed = ~(inside & defined) | (status != Status.OK)
+    resting = lax.stop_gradient(game).natural
+    safe_game, safe_noise = shield((game, noise), failed.all())
+
+    def incentives(own: Array) -> Array:
+        # Leave out a provider with no best response, so that the others keep their derivatives.
+        slopes = safe_game.incentives(jnp.log(safe_noise), jnp.where(failed, resting, own))
+        return jnp.where(failed, own, slopes)
+
+    own = jnp.exp(_as_root(incentives, own))
+    return spoil(own, failed, as_cause((game, noise))), status
 
 
 def best_response(
@@ -195,15 +204,11 @@ def _equilibrium(covariance: Array, weights: Array, rates: Array) -> Equilibrium
         status, {Status.UNFOLLOWABLE: ~defined.all(), Status.NO_EQUILIBRIUM: ~settled.all()}
     )
 
-    noise = spoil(
-        jnp.exp(_as_root(lambda x: game.incentives(x, x), strategies)), status != Status.OK
-    )
-    return Equilibrium(
-        noise,
-        _payoffs(game.covariance, game.weights, noise[:, None], game.rates)[:, 0],
-        gain,
-        status,
-    )
+    def outcome(game: _Game) -> tuple[Array, Array]:
+        noise = jnp.exp(_as_root(lambda x: game.incentives(x, x), strategies))
+        return noise, _payoffs(game.covariance, game.weights, noise[:, None], game.rates)[:, 0]
+
+    return Equilibrium(*guard(outcome, status != Status.OK, game), gain, status)
 
 
 def equilibrium(covariance: ArrayLike, weights: ArrayLike, discount_rate: ArrayLike) -> Equilibrium:

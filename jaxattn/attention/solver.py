@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 from jaxattn._numerics.batch_last import chunk_size, over_batch, project, total
 from jaxattn._numerics.checks import spoil, whole_number
 from jaxattn._numerics.status import Solved, first_fault, raise_bad_input
-from jaxattn.attention._face import as_optimum, as_variance, face_optimum
+from jaxattn.attention._face import differentiable, face_optimum
 from jaxattn.attention._prior import (
     PRIOR_RANKS,
     Prior,
@@ -29,6 +29,7 @@ from jaxattn.attention._prior import (
 from jaxattn.attention.status import Status
 
 _JUMP, _GRADIENT, _EDGE = range(3)
+_MOST_ITERATIONS = 500
 
 
 class Solution(Solved):
@@ -114,15 +115,31 @@ class _Problem(NamedTuple):
         return jnp.where(move == _GRADIENT, stepped, target), stops
 
 
+class _Delicate(_Problem):
+    """A problem with no limits, whose gains are refined and whose gap counts what error is left."""
+
+    def evaluate(self, attention: Array) -> _Point:
+        variance, gain, error = self.prior.refined_posterior(attention)
+        most, least = (jnp.maximum(jnp.abs(gain) + side * jnp.abs(error), 0) for side in (1, -1))
+        return _Point(attention, variance, gain, total(attention * (most.max(0) ** 2 - least**2)))
+
+
+def _first_guess(prior: Prior, budget: Array) -> Array:
+    """Start between the best use of a tiny budget, and of a huge one."""
+    size = jnp.abs(prior.weights) * prior.gain**2 / (1 + budget * prior.spread**2) ** 2
+    size = jnp.sqrt(size) + jnp.finfo(size.dtype).tiny
+    return budget * size / total(size)
+
+
 def _descend(
-    problem: _Problem, valid: Array, tolerance: float, max_iterations: int
-) -> tuple[_State, Array]:
+    problem: _Problem, start: Array, valid: Array, tolerance: float, max_iterations: int
+) -> _State:
     prior, budget = problem.prior, problem.budget
     known = prior.is_known()
 
-    def solved(point: _Point, share: float = 0.5) -> Array:
+    def solved(point: _Point) -> Array:
         # The search leaves half of the tolerance for rounding.
-        return known | (point.gap <= share * tolerance * point.variance)
+        return known | (point.gap <= tolerance / 2 * point.variance)
 
     def iterate(state: _State) -> _State:
         old, (attention, stops) = state.point, problem.propose(state)
@@ -150,20 +167,31 @@ def _descend(
         )
         return _State(point, jnp.minimum(step, longest), move, running, iterations)
 
-    # Start between the best use of a tiny budget, and of a huge one.
-    size = jnp.abs(prior.weights) * prior.gain**2 / (1 + budget * prior.spread**2) ** 2
-    size = jnp.sqrt(size) + jnp.finfo(size.dtype).tiny
-    first = problem.evaluate(problem.project(budget * size / total(size)))
+    first = problem.evaluate(problem.project(start))
     zero = jnp.zeros(budget.shape, jnp.int32)
     state = _State(
         first, budget / (first.gain**2).max(0), zero + _JUMP, valid & ~solved(first), zero
     )
-    state = lax.while_loop(lambda state: state.running.any(), iterate, state)
-    attention, _, gain, gap = state.point
-    has_room = True if problem.upper is None else attention < problem.upper
-    hidden = prior.gap_rounding(attention, gain, attention - problem.lower, has_room)
-    point = state.point._replace(gap=gap + hidden)
-    return state._replace(point=point), solved(point, share=1)
+    return lax.while_loop(lambda state: state.running.any(), iterate, state)
+
+
+def polish(prior: Prior, budget: Array, start: Array, wanted: Array) -> tuple[Array, Array, Array]:
+    """Descend with extra digits from `start` and, where that fails or is NaN, as `solve` starts.
+
+    Return the attention, its variance, and whether it meets the default tolerance.
+    """
+    problem = _Delicate(prior, budget, jnp.zeros_like(start), None)
+    tolerance = gap_tolerance(start.dtype)
+
+    def attempt(best: tuple[Array, Array, Array], start: Array) -> tuple[tuple, None]:
+        solved = best[2]
+        point = _descend(problem, start, wanted & ~solved, tolerance, _MOST_ITERATIONS).point
+        close = (point.gap <= tolerance * point.variance) | prior.is_known() & ~jnp.isnan(point.gap)
+        found = (point.attention, point.variance, close)
+        return jax.tree.map(functools.partial(jnp.where, solved), best, found), None
+
+    starts = jnp.stack([start, _first_guess(prior, budget)])
+    return lax.scan(attempt, (start, budget, jnp.zeros_like(wanted)), starts)[0]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -181,16 +209,18 @@ def _solve(capped: bool, tolerance: float, max_iterations: int, *arrays: Array) 
         prior = Prior.of(covariance, weights, noise)
         caps = jnp.minimum(upper, 2 * budget) if capped else None
         problem = lax.stop_gradient(_Problem(prior, budget, lower, caps))
-        state, solved = _descend(problem, status == Status.OK, tolerance, max_iterations)
+        prior, start = problem.prior, _first_guess(problem.prior, problem.budget)
+        state = _descend(problem, start, status == Status.OK, tolerance, max_iterations)
 
-        gap = spoil(state.point.gap, status != Status.OK)
+        attention, variance, gain, gap = state.point
+        has_room = True if problem.upper is None else attention < problem.upper
+        gap += prior.gap_rounding(attention, gain, attention - problem.lower, has_room)
+        solved = prior.is_known() | (gap <= tolerance * variance)
+        gap = spoil(gap, status != Status.OK)
         status = first_fault(status, {Status.NOT_CONVERGED: ~solved})
-        attention = as_optimum(state.point.attention, prior, budget, lower, upper)
-        variance = as_variance(jnp.maximum(state.point.variance, 0), prior, attention)
-        failed = status != Status.OK
-        return Solution(
-            spoil(attention, failed), spoil(variance, failed), gap, status, state.iterations
-        )
+        given = (covariance, weights, noise, budget, lower, upper)
+        optimum = differentiable(attention, variance, status != Status.OK, *given)
+        return Solution(*optimum, gap, status, state.iterations)
 
     return over_batch(kernel, arrays, (*PRIOR_RANKS, 1, 1, 0), chunk_size(arrays[0].shape[-1]))
 
