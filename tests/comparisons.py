@@ -1,7 +1,7 @@
 """Comparisons that fail on NaN, which is the package's signal of failure.
 
-Those of NumPy and pandas take NaN as equal to NaN, so two failed results would agree. A test that expects a NaN
-says so with `np.isnan`, or passes `nan_expected=True`.
+Those of NumPy and pandas take NaN as equal to NaN, so two failed results would agree. A test that
+expects a NaN says so with `np.isnan`, or passes `nan_expected=True`.
 """
 
 import numpy as np
