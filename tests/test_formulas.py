@@ -133,7 +133,7 @@ def test_the_limit_itself_is_allowed():
         "I(scale(x)**2) + poly(a - a.min(), 2) + bs(b/b.max(), df=4)",
         "C(x > np.median(x)) + C(np.digitize(a, np.quantile(a, [0.3, 0.6])))",
         "I(x.rank()) + I(n.rank(pct=True))",
-        "I(x - x.groupby(s).transform('mean'))",
+        "I(x - x.groupby(s, observed=True).transform('mean'))",
         "I(np.cumsum(x)) + I(a.shift(1).fillna(0)) + I(np.arange(len(b)))",
         "I(np.searchsorted(np.sort(x), x))",
         "I(np.array([2*v for v in x - a.mean()]))",
@@ -154,7 +154,7 @@ def test_unseen_values_take_the_fitted_statistics():
     x, means = TRIALS.x, TRIALS.x.groupby(TRIALS.s).mean()[new.s].to_numpy()
     for formula, expected in {
         "I((x - np.mean(x))/x.std())": (new.x - x.mean()) / x.std(),
-        "I(x - x.groupby(s).transform('mean'))": new.x - means,
+        "I(x - x.groupby(s, observed=True).transform('mean'))": new.x - means,
         "I(np.exp(center(x)))": np.exp(new.x - x.mean()),
     }.items():
         assert_allclose(design(f"0 + {formula}", new, TRIALS).matrix[:, 0], expected)
