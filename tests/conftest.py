@@ -40,8 +40,9 @@ def _float64():
 
 
 @pytest.fixture
-def _quick_compiling():
-    """For tests that compile much and compute little."""
+def _quick_compiling(monkeypatch):
+    """For tests that compile much and compute little, and the processes that they start."""
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)

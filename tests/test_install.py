@@ -9,10 +9,23 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 import pytest
+from comparisons import assert_array_equal
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
 DATA_SUFFIXES = {".csv", ".tsv", ".dat", ".dta", ".parquet", ".xlsx", ".txt", ".pdf"}
+UV = (sys.executable, "-m", "uv")
+SAVING_DRAWS = """
+import arviz, pandas as pd
+from jaxattn import bayes
+
+fixed = {"boundary": "constant", "non_decision": 0.2, "lapse": 0}
+data = bayes.fit(pd.read_csv("trials.csv"), warmup=20, draws=20, **fixed).to_arviz(unconverged=True)
+data.to_netcdf("draws.nc")
+both = {"drawn": data, "saved": arviz.from_netcdf("draws.nc")}
+heights = {name: each.posterior["height"].values.ravel() for name, each in both.items()}
+pd.DataFrame(heights).to_csv("heights.csv")
+"""
 
 
 def run(*command, cwd=None):
@@ -23,17 +36,16 @@ def run(*command, cwd=None):
 
 
 def new_environment(folder, requirement):
-    run(sys.executable, "-m", "venv", folder)
-    scripts = folder / ("Scripts" if os.name == "nt" else "bin")
-    run(scripts / "python", "-m", "pip", "install", "--no-compile", requirement, cwd=folder)
-    return scripts
+    run(*UV, "venv", "--python", sys.executable, folder)
+    run(*UV, "pip", "install", "--python", folder, requirement, cwd=folder)
+    return folder / ("Scripts" if os.name == "nt" else "bin")
 
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     """A folder with the sdist, and the wheel built from it."""
     folder = tmp_path_factory.mktemp("built")
-    run(new_environment(folder / "tools", "build") / "python", "-m", "build", "-o", folder, ROOT)
+    run(*UV, "build", "--python", sys.executable, "--out-dir", folder, ROOT)
     return folder
 
 
@@ -73,14 +85,31 @@ def test_the_sdist_holds_no_data(built):
     assert max(sizes.values()) < 500_000
 
 
-@pytest.mark.parametrize("source", ["wheel", "git_url"])
-def test_a_new_environment_runs_the_demo(source, tmp_path, request):
-    scripts = new_environment(tmp_path / "new", request.getfixturevalue(source))
+def test_installing_from_git_gives_the_files_of_the_wheel(wheel, git_url, tmp_path):
+    options = ("--python", sys.executable, "--no-deps", "--target", tmp_path / "new")
+    run(*UV, "pip", "install", *options, git_url)
+    with zipfile.ZipFile(wheel) as archive:
+        # An installer rewrites the list of files.
+        names = [name for name in archive.namelist() if not name.endswith("/RECORD")]
+        assert [n for n in names if (tmp_path / "new" / n).read_bytes() != archive.read(n)] == []
+
+
+def test_a_new_environment_runs_the_demo(wheel, tmp_path):
+    scripts = new_environment(tmp_path / "new", wheel)
     (work := tmp_path / "work").mkdir()
     home = run(scripts / "python", "-c", "import jaxattn; print(jaxattn.__file__)", cwd=work)
     assert Path(home.strip()).resolve().is_relative_to((tmp_path / "new").resolve())
 
-    assert "Recovered (true) values" in run(scripts / "jaxattn", "demo", "--no-cache", cwd=work)
+    assert "Recovered (true) values" in run(scripts / "jaxattn", "demo", cwd=work)
     fits = pd.read_csv(work / "jaxattn-demo/fits.csv")
     assert set(fits.status) == {"converged"}
     assert fits.groupby("boundary").aic.sum().idxmin() == "hyperbolic"
+
+
+def test_the_bayes_extra_alone_saves_draws_as_netcdf(wheel, study, tmp_path):
+    scripts = new_environment(tmp_path / "new", f"{wheel}[bayes]")
+    study[:40].to_csv(tmp_path / "trials.csv")
+    run(scripts / "python", "-c", SAVING_DRAWS, cwd=tmp_path)
+    heights = pd.read_csv(tmp_path / "heights.csv")
+    assert heights.drawn.nunique() > 10
+    assert_array_equal(heights.saved, heights.drawn)
