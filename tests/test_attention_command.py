@@ -13,6 +13,7 @@ from comparisons import assert_allclose, assert_array_equal
 from jaxattn.tables import priors
 from jaxattn.tables.layout import Request
 
+pytestmark = pytest.mark.usefixtures("_quick_compiling")
 DOCS = Path(__file__).parents[1] / "docs"
 CLEAN = "source,a,b,weight\na,10,-2.5,1\nb,-2.5,1,4\n"
 
@@ -23,16 +24,7 @@ def read(folder, text):
 
 
 def run(folder, *arguments):
-    command = [
-        sys.executable,
-        "-W",
-        "error",
-        "-m",
-        "jaxattn",
-        "attention",
-        "--no-cache",
-        *arguments,
-    ]
+    command = [sys.executable, "-W", "error", "-m", "jaxattn", "attention", *arguments]
     return subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
 
 
