@@ -12,6 +12,7 @@ from benchmarks import (
     attention_survey,
     ddm_fit,
     deadline,
+    densities,
     gaze,
     harness,
     hierarchical,
@@ -25,6 +26,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--quick", action="store_true", help="only what takes under a minute")
 SUBJECTS = {
     "ddm": ddm_fit,
+    "densities": densities,
     "gaze": gaze,
     "recovery": recovery,
     "hierarchical": hierarchical,

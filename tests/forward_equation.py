@@ -61,5 +61,6 @@ def log_density(boundary, slope, drift, start, times, *, kinks=(), nodes=140):
         log_scale += np.log(state.max()) - quad(decay, begin, end)[0]
         state = state / state.max()
         flux = np.array([first[-1, inner], -first[0, inner]]) @ state / (2 * boundary(end))
-        found[end] = log_scale + np.log(flux)
+        # Errors are absolute, so a side that is far less likely than the other may be NaN.
+        found[end] = log_scale + np.log(np.where(flux > 0, flux, np.nan))
     return np.array([found[t] for t in times])

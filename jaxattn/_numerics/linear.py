@@ -15,24 +15,27 @@ def matmul(left: ArrayLike, right: ArrayLike) -> Array:
     return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
 
 
-def _sweep_to_fixed_point(kernel: Array, source: Array) -> Array:
+def _sweep_to_fixed_point(kernel: Array, source: Array) -> tuple[Array, Array]:
     negligible = jnp.abs(source).max() * (1e-13 if source.dtype == jnp.float64 else 1e-8)
 
     def unfinished(state: tuple[Array, Array, int]) -> Array:
         _, term, sweeps = state
-        return (jnp.abs(term).max() > negligible) & (sweeps < _MOST_SWEEPS)
+        size = jnp.abs(term).max()
+        return (size > negligible) & (size < 1e22 * negligible) & (sweeps < _MOST_SWEEPS)
 
     def sweep(state: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
         total, term, sweeps = state
         term = matmul(kernel, term)
         return total + term, term, sweeps + 1
 
-    total, _, sweeps = lax.while_loop(unfinished, sweep, (source, source, 0))
-    return jnp.where(sweeps < _MOST_SWEEPS, total, jnp.nan)
+    total, term, _ = lax.while_loop(unfinished, sweep, (source, source, 0))
+    return total, jnp.abs(term)
 
 
-def solve_volterra(operator: Callable[[Array], Array], matrix: Array, source: Array) -> Array:
-    """Solve x = source + operator(x) by its Neumann series; NaN if that does not settle.
+def solve_volterra(
+    operator: Callable[[Array], Array], matrix: Array, source: Array
+) -> tuple[Array, Array]:
+    """Solve x = source + operator(x) by its Neumann series, and give the size of its last term.
 
     `matrix` is the same operator written out. It is nearly triangular, so the series ends within
     a few dozen terms. Derivatives of every order come from `operator`, not from the loop.
@@ -42,6 +45,7 @@ def solve_volterra(operator: Callable[[Array], Array], matrix: Array, source: Ar
         source,
         solve=lambda _, rhs: _sweep_to_fixed_point(matrix, rhs),
         transpose_solve=lambda _, rhs: _sweep_to_fixed_point(matrix.T, rhs),
+        has_aux=True,
     )
 
 

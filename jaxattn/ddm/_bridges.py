@@ -24,6 +24,7 @@ _QUARTER = np.pi / 2
 # Past this variance of a step's angle, the proposal no longer covers the interval.
 _WIDEST = 1.0
 _SHORTEST = 2e-5  # of the trial
+_LOOKS = 24  # within a step, at a user's drift
 
 
 class _Step(NamedTuple):
@@ -72,7 +73,19 @@ def _stays(y: Array, z: Array, rate: Array) -> Array:
     return jnp.expm1(-rate * (1 - y) * (1 - z)) * jnp.expm1(-rate * (1 + y) * (1 + z))
 
 
-def _tilt(process: Process, side: Array, t: Array, dt: Array, x: Array, z: Array) -> Array:
+def _missed(process: Process, begin: Array, length: Array) -> Array:
+    """Return a user's mean drift in each step, less that at its middle, which may miss a pulse."""
+    if not _parts.is_users(process.drift):
+        return jnp.zeros_like(begin)
+    process = process._replace(drift=_parts.averaged(process.drift, begin, begin + length))
+    shares = np.r_[0.5, (np.arange(_LOOKS) + 0.5) / _LOOKS].astype(begin.dtype)[:, None]
+    drifts = process.velocity(begin + shares * length, process.origin)
+    return drifts[1:].mean(0) - drifts[0]
+
+
+def _tilt(
+    process: Process, side: Array, t: Array, dt: Array, missed: Array, x: Array, z: Array
+) -> Array:
     """Return the log density that a varying drift adds to a step from x at t to z, to 2nd order."""
     process = process._replace(drift=_parts.averaged(process.drift, t, t + dt))
     t += dt / 2
@@ -80,6 +93,7 @@ def _tilt(process: Process, side: Array, t: Array, dt: Array, x: Array, z: Array
         return Tilt(process.velocity(t, x)).log_factor(dt, side * (z - x))
     ends = side * jnp.stack([x, (x + z) / 2, z])
     drift, slope = jax.jvp(lambda x: process.velocity(t, x), (ends,), (jnp.ones_like(ends),))
+    drift += missed
     work = side * (z - x) * (drift[0] + 4 * drift[1] + drift[2]) / 6
     # Takahashi and Imada's term removes the part of the error that grows with the trial's length.
     potential = (drift**2 + slope) / 2 + (dt * drift * slope) ** 2 / 24
@@ -100,11 +114,12 @@ def log_weights(
     The mean weight is the density of stopping on this side at t. `path` numbers the paths.
     """
     steps, last, (height, target) = _plan(process, t, count)
-    dtype = t.dtype
+    dtype, lengths = t.dtype, jnp.append(steps.length, last)
+    missed = _missed(process, jnp.append(steps.begin, t - last), lengths)
 
     @jax.checkpoint
     def advance(state: Any, inputs: Any) -> tuple[Any, None]:
-        (x, exponent, factor), (step, along, across) = state, inputs
+        (x, exponent, factor), (step, offset, along, across) = state, inputs
         y, dt = x / step.height, step.length
         fade = (1 + y) / 2 * jnp.sqrt((4 + step.softness) / ((1 + y) ** 2 + step.softness))
         aim = y + step.pull * (1 - y) * fade
@@ -125,16 +140,15 @@ def log_weights(
         moved = z * step.end_height
         exponent += ((z - aim) ** 2 / step.variance - (moved - x) ** 2 / dt) / 2 + arc**2 / 6
         if not process.is_steady:
-            exponent += _tilt(process, side, step.begin, dt, x, moved)
+            exponent += _tilt(process, side, step.begin, dt, offset, x, moved)
         survives = _stays(y, z, 2 * step.height * step.end_height / dt)
         factor *= shrink * cos_aim * survives / (cos_z * _stays(aim, z, 2 / step.variance))
         return (moved, exponent, factor), None
 
     origin = jnp.full(path.shape, side * process.origin)
     first = (origin, jnp.zeros_like(origin), jnp.ones_like(origin))
-    x, exponent, factor = lax.scan(advance, first, (steps, *_noise(seed, path, len(steps.begin))))[
-        0
-    ]
+    inputs = steps, missed[:-1], *_noise(seed, path, len(steps.begin))
+    x, exponent, factor = lax.scan(advance, first, inputs)[0]
 
     variance = _QUARTER**2 * steps.variance
     drawn = jnp.minimum(variance, _WIDEST)
@@ -145,6 +159,7 @@ def log_weights(
         drift = process.velocity(t, process.origin)
         exponent += Tilt(drift).log_factor(t, side * target - process.origin)
     else:
-        exponent += _tilt(process, side, t - last, last, x, jnp.full_like(x, target))
-    excess = lax.stop_gradient((variance - drawn).sum())
+        exponent += _tilt(process, side, t - last, last, missed[-1], x, jnp.full_like(x, target))
+    # A pulse's size is now right, but not its place within a step.
+    excess = lax.stop_gradient((variance - drawn).sum() + 2 * jnp.abs(missed * lengths).max())
     return exponent + jnp.log(jnp.abs(factor)), jnp.sign(factor), excess

@@ -11,12 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxattn._numerics.arrays import longest
 from jaxattn._numerics.estimate import Estimate
 from jaxattn.ddm import _heat, _series
 from jaxattn.ddm._heat import Window
 
-# Measured: interpolation errors mostly cancel in the next step's integral.
-_ERROR_PER_TAIL = 0.06
 # Rates are kept for this many steps, since clearing room for more costs more than redoing a few.
 _KEPT = 28
 
@@ -49,7 +48,16 @@ def _put(tree: Any, index: Array, one: Any) -> Any:
 
 
 def _count(steps: Steps) -> Array:
-    return _heat.largest((steps.clocks > 0).sum(0, dtype=jnp.uint32))
+    return longest((steps.clocks > 0).sum(0, dtype=jnp.uint32))
+
+
+def _lasting_error(values: Array, window: Window, clock: Array) -> Array:
+    """Return how much of the interpolation's error outlasts a step. The weights are measured.
+
+    That error is a ripple, which diffusion smooths away unless the quadrature steps over it.
+    """
+    tail, ripples = _series.tail(values), clock * (len(values) / window.half) ** 2
+    return tail * (0.003 + 0.08 * jnp.minimum(ripples / 6, 1) ** 2 + 0.1 * tail)
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
@@ -57,7 +65,7 @@ def _take(state: _State, step: Steps, points: int, rates: bool) -> tuple[_State,
     values, window, error = state
     depth = step.windows.at(_series.nodes(len(values)))
     after, kept = _heat.step(values, window, depth, step.clocks, points, rates)
-    error = jnp.sqrt(error**2 + (_ERROR_PER_TAIL * _series.tail(values)) ** 2)
+    error = jnp.sqrt(error**2 + _lasting_error(values, window, step.clocks) ** 2)
     moved = _State(after + kick(step.kicks, depth), step.windows, error)
     return jax.tree.map(lambda new, old: jnp.where(step.clocks > 0, new, old), moved, state), kept
 
@@ -127,6 +135,10 @@ def _follow_jvp(points: int, hits: bool, primals: Any, tangents: Any) -> tuple[E
     carry: Any = count, Estimate(value, zero), *weigh(zero + 1), sums, history, record
     _, found, by_values, (by_clocks, by_kicks), *_ = lax.while_loop(
         lambda carry: carry[0] > 0, stretch, carry
+    )
+    # Otherwise a trial that failed would spoil the gradient of the others, masked or not.
+    by_values, by_clocks, by_kicks = (
+        jnp.where(jnp.isfinite(found.value), each, 0) for each in (by_values, by_clocks, by_kicks)
     )
     change = (by_values * values_change).sum(0) + (by_clocks * steps_change.clocks).sum(0)
     return found, Estimate(change + (by_kicks * steps_change.kicks).sum((0, 1)), zero)

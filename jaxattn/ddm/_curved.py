@@ -2,20 +2,23 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxattn._numerics import panels
+from jaxattn._numerics.arrays import frozen, longest
 from jaxattn._numerics.boundary import Boundary, GentleBoundary
 from jaxattn._numerics.estimate import Estimate
-from jaxattn.ddm._mesh import EarlyMesh, early_mesh
+from jaxattn.ddm import _shadow
+from jaxattn.ddm._mesh import early_mesh
 from jaxattn.ddm._modes import ODD_MODE_GAP, SteppedModes, even_modes, step_modes
 from jaxattn.ddm._user_boundary import UserBoundary
 from jaxattn.ddm._volterra import solve_ratio, tangent_ratio
 
 _SMALLEST_RATIO = 1e-13
-_LOST = 30.0  # the error given to a log density that cancellation has destroyed
+_LOST = 30.0  # the error given to a log density of which nothing is known
 
 
 class _Early(NamedTuple):
@@ -23,7 +26,7 @@ class _Early(NamedTuple):
 
     edges: Array
     log_ratio: Array  # coefficients: the upper side's panels, then the lower side's if it differs
-    error: Array
+    error: Array  # by side and panel
     end_tangents: Array  # the tangent's ratio by side, at the first and last node
 
     def __call__(
@@ -46,7 +49,7 @@ class _Early(NamedTuple):
 
         gaussian = (height - side * start) ** 2 / (2 * t) + float(np.log(2 * np.pi)) / 2
         value = log_ratio + jnp.log(height * extension) - 1.5 * x - gaussian
-        return Estimate(value, self.error[panel] + jnp.where(outside & ~extends, _LOST, 0))
+        return Estimate(value, self.error[row, panel] + jnp.where(outside & ~extends, _LOST, 0))
 
 
 class _Handover(NamedTuple):
@@ -83,23 +86,57 @@ def _sizes(boundary: Boundary, symmetric: bool, resolution: int) -> _Sizes:
     return _Sizes(panels * resolution, points * resolution if resolution < 4 else None, passes)
 
 
+def _through_shadow(
+    boundary: Boundary, start: Array, edges: Array, ratio: Array, known: Estimate, resolution: int
+) -> Estimate:
+    """Replace log R where cancellation spoils it. Most boundaries skip this at run time."""
+    good = 3e-6 / resolution**2 if ratio.dtype == jnp.float64 else 1e-4
+    x, near = panels.nodes(edges), (start < 0).astype(jnp.int32)
+    # Errors on the leading edge, where rounding is at its worst, are hardly passed on.
+    depth = frozen(jnp.maximum(boundary(jnp.exp(x)) - jnp.abs(start), 0) ** 2 * jnp.exp(-x) / 2)
+    so_far = lax.cummax(known.error / (1 + lax.cummin(depth)), axis=1)
+    error = so_far[near]
+    last = jnp.clip((error < good).sum() - 1, 1, x.size - 3)
+    needed = error[-1] > 8 * good
+
+    def replace(ratio: Array) -> Estimate:
+        found = _shadow.log_ratio(boundary, start, edges, ratio, x[last], resolution)
+        found = found._replace(error=found.error + error[last])
+        better = needed & (x > x[last]) & (found.error < so_far)
+        return jax.tree.map(lambda new, old: jnp.where(better, new, old), found, known)
+
+    # Without the checkpoint, a gradient would clear room for the branch even when it is skipped.
+    return lax.cond(longest(needed), jax.checkpoint(replace), lambda _: known, ratio)
+
+
 def _solve_early(
-    boundary: Boundary, start: Array, mesh: EarlyMesh, points: int | None, symmetric: bool
+    boundary: Boundary,
+    start: Array,
+    edges: Array,
+    points: int | None,
+    symmetric: bool,
+    resolution: int,
 ) -> _Early:
-    ratio, tangent = solve_ratio(boundary, start, mesh.edges, points, symmetric)
-    ratio = panels.by_panel(ratio)
-    log_ratio = jnp.log(jnp.maximum(ratio, _SMALLEST_RATIO))
-    lost = jnp.where((ratio > _SMALLEST_RATIO).all(-1), 0, _LOST)
-    error = panels.carried_error(mesh.edges, (panels.roughness(log_ratio) + lost).max(0))
+    ratio, tangent, doubt = solve_ratio(boundary, start, edges, points, symmetric)
+    # Where R is lost, its error still bounds it, which is enough where lapses outweigh it.
+    size = jnp.maximum(ratio, frozen(jnp.maximum(doubt, _SMALLEST_RATIO)))
+    found = Estimate(jnp.log(size), frozen(jnp.where(ratio < size, 4, doubt / size)))
+    if not symmetric:
+        found = _through_shadow(boundary, start, edges, ratio, found, resolution)
+    log_ratio = panels.by_panel(found.value)
+    error = frozen(panels.roughness(log_ratio) + panels.by_panel(found.error).max(-1))
+    # The side that is nearer the start passes its errors on to both.
+    near = 0 if symmetric else (start < 0).astype(jnp.int32)
+    error = jnp.maximum(error, panels.carried_error(edges, error[near]))
     table = panels.coefficients(log_ratio).reshape(-1, panels.DEGREE + 1)
-    return _Early(mesh.edges, table, error, tangent[:, :: tangent.shape[1] - 1])
+    return _Early(edges, table, error, tangent[:, :: tangent.shape[1] - 1])
 
 
 def solve(boundary: Boundary, start: Array, symmetric: bool, resolution: int) -> Solution:
     """Solve at unit noise. `symmetric` promises that the start is 0, which halves the unknowns."""
     panel_count, points, passes = _sizes(boundary, symmetric, resolution)
-    mesh = early_mesh(boundary, start, panel_count, passes)
-    early = _solve_early(boundary, start, mesh, points, symmetric)
+    mesh = early_mesh(boundary, start, symmetric, panel_count, passes)
+    early = _solve_early(boundary, start, mesh.edges, points, symmetric, resolution)
     # The modes' closed form has an error of its own, which a high resolution should remove too.
     closed_form = isinstance(boundary, GentleBoundary) and resolution < 4
     modes = (
@@ -115,7 +152,7 @@ def solve(boundary: Boundary, start: Array, symmetric: bool, resolution: int) ->
     level = (upper + lower) / 2 - late
     mismatch = jnp.where(mesh.hands_over, jnp.abs(level[0] - level[1]), 0)
     return Solution(
-        early._replace(error=early.error.at[-1].add(lax.stop_gradient(mismatch))),
+        early._replace(error=early.error.at[:, -1].add(lax.stop_gradient(mismatch))),
         _Handover(mesh.hands_over, level[0], clock[0], (upper[0] - lower[0]) / 2),
         modes,
     )
@@ -139,5 +176,5 @@ def log_density(
     is_late = handover.happens & (jnp.log(t) > solution.early.edges[-1])
     return Estimate(
         jnp.where(is_late, handover.level + late.value + odd_mode, early.value),
-        jnp.where(is_late, solution.early.error[-1] + late.error, early.error),
+        jnp.where(is_late, solution.early.error[:, -1].max() + late.error, early.error),
     )

@@ -19,15 +19,26 @@ from jaxattn._numerics.arrays import (
     chunked_map,
     common_dtype,
     common_shape,
+    is_floating,
     map_scalars,
 )
 from jaxattn._numerics.boundary import Boundary, BoundaryFunction
-from jaxattn._numerics.checks import all_hold, is_concrete, is_zero, spoil
+from jaxattn._numerics.checks import (
+    all_hold,
+    is_concrete,
+    is_zero,
+    not_negative,
+    positive,
+    probability,
+    shield,
+    spoil,
+)
 from jaxattn._numerics.estimate import Estimate
 from jaxattn._numerics.functions import PlainFunction, refreshed
 from jaxattn.ddm import _curved, _responses
 from jaxattn.ddm._distribution import DecisionTimes, shared_edges
 from jaxattn.ddm._passage import Passage
+from jaxattn.ddm._process import is_valid
 from jaxattn.ddm._responses import Overlay
 from jaxattn.ddm._spreads import Tilt
 from jaxattn.ddm._user_boundary import UserBoundary
@@ -39,8 +50,7 @@ HIGHEST_RESOLUTION = 8
 _HIGHEST_AUTOMATIC_RESOLUTION = 4
 _SOLVES_AT_ONCE = 32
 _DRIFTS_AT_ONCE = 256
-# The error estimate is rough, so a result is refined well before it would be rejected.
-_REFINE_STRAIN, _REJECT_STRAIN = 0.5, 5.0
+_SIZES = ("non_decision", "non_decision_range", "drift_sd")
 
 
 class _Geometry(NamedTuple):
@@ -64,12 +74,57 @@ class _Geometry(NamedTuple):
             self.start_range,
         )
 
+    def harmless(self) -> "_Geometry":
+        """Put valid parameters in place of any that are not, and keep derivatives from those."""
+        boundary, start, noise, width = self
+        if isinstance(boundary, Boundary):
+            valid = all_hold(boundary.requirements()) & (boundary.first_height() > 0)
+            boundary = replaced(boundary, valid, 1)
+            height = boundary.first_height()
+        else:
+            height = UserBoundary(boundary)(jnp.zeros((), start.dtype))
+            boundary = shield(boundary, ~(height > 0))
+        reach = abs(start) if width is None else abs(start) + abs(width) / 2
+        start, width = replaced((start, width), reach < height, 0)
+        return _Geometry(boundary, start, replaced(noise, positive("", noise).holds, 1), width)
+
     def passage(self, batched: Tree, solution: _curved.Solution | None, resolution: int) -> Passage:
         """Return the problem at unit noise, for some elements of `batched`."""
         boundary, start, noise, width = batched
         boundary = UserBoundary(self.boundary) if boundary is None else boundary
         width = None if width is None else width / noise
         return Passage(boundary.scaled(1 / noise), start / noise, width, solution, resolution)
+
+
+def replaced(tree: Tree, valid: Array, stand_in: float) -> Tree:
+    """Put a number in place of the floating leaves, where they are not valid."""
+    return jax.tree.map(
+        lambda leaf: jnp.where(valid, leaf, stand_in) if is_floating(leaf) else leaf, tree
+    )
+
+
+def harmless(model: "DDM") -> "DDM":
+    """Replace invalid parameters, each at its own shape, so that no solve is added.
+
+    Their results are NaN in the end. A NaN on the way there would reach, through any mask, the
+    gradient of every parameter that they share with valid ones.
+    """
+
+    def share(value: Array | None) -> Array | None:
+        return None if value is None else replaced(value, (value >= 0) & (value < 1), 0)
+
+    def size(value: Array | None) -> Array | None:
+        return None if value is None else replaced(value, not_negative("", value).holds, 0)
+
+    new = _Geometry.of(model).harmless()._asdict()
+    new |= {name: size(getattr(model, name)) for name in _SIZES}
+    new["lapse"] = replaced(model.lapse, probability("", model.lapse).holds, 0)
+    new["lapse_max"] = replaced(model.lapse_max, positive("", model.lapse_max).holds, 1)
+    new["lapse_tail"] = share(model.lapse_tail)
+    if not callable(model.drift):
+        new["drift"] = replaced(model.drift, jnp.isfinite(model.drift), 0)
+    new = {name: value for name, value in new.items() if value is not None}
+    return eqx.tree_at(lambda m: [getattr(m, name) for name in new], model, list(new.values()))
 
 
 class _Solved(NamedTuple):
@@ -122,13 +177,12 @@ def tolerance(dtype: np.dtype, size: Array | float) -> Array | float:
 
 def log_density(solved: _Solved, rt: Array, choice: Array) -> Outcome:
     """Query the log density."""
-    model, geometry = solved.model, solved.geometry
+    geometry = solved.geometry
     # A missing trial is replaced outright, or its NaN would reach the gradient through a mask.
-    missing = _responses.is_missing(rt, choice) | ~jnp.isfinite(model.drift)
-    rt, mean = jnp.where(missing, -1, rt), jnp.where(missing, 0, model.drift) / model.noise
-    drift = Tilt(mean, solved.tilt.sd)
+    missing = _responses.is_missing(rt, choice)
+    rt = jnp.where(missing, -1, rt)
     trials = (
-        drift,
+        solved.tilt,
         solved.overlay,
         jnp.broadcast_to(rt, common_shape((rt, solved.overlay))),
         choice,
@@ -151,7 +205,7 @@ def log_density(solved: _Solved, rt: Array, choice: Array) -> Outcome:
 def integrated(
     solved: _Solved, function: Callable[..., Tree], settings: tuple[int, ...], *arrays: Array
 ) -> Outcome:
-    """Query `function(decision_times, overlay, *arrays, *settings)`."""
+    """Query `function(decision_times, overlay, *arrays, *settings)`, which may add an error."""
     drift, rest = solved.tilt, (solved.overlay, *arrays)
     shape = common_shape((solved.geometry.batched(), drift, rest))
 
@@ -170,8 +224,10 @@ def integrated(
 
         def for_drift(drift: Tilt, rest: Tree) -> Outcome:
             times = DecisionTimes(passage, edges, drift)
-            strain = jnp.full(common_shape(rest), times.error / tolerance(drift.mean.dtype, 0.0))
-            return Outcome(function(times, *rest, *settings), strain)
+            found = function(times, *rest, *settings)
+            result, error = found if isinstance(found, Estimate) else (found, 0)
+            strain = (times.error + error) / tolerance(drift.mean.dtype, 0.0)
+            return Outcome(result, jnp.broadcast_to(strain, common_shape(rest)))
 
         return jax.tree.map(jnp.ravel, map_scalars(for_drift, drifts, rest, _DRIFTS_AT_ONCE))
 
@@ -182,7 +238,7 @@ def integrated(
 def _solve(
     geometry: _Geometry, dtype: np.dtype, symmetric: bool, resolution: int
 ) -> _curved.Solution:
-    geometry = cast(geometry, dtype)
+    geometry = cast(geometry, dtype).harmless()
     batched = geometry.batched()
     flat = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, common_shape(batched)).ravel(), batched)
     cost = resolution**2 * (1 if isinstance(geometry.boundary, Boundary) else 8)
@@ -204,34 +260,29 @@ def _answer(
     solved, arguments = cast((solved, arguments), dtype)
     model = solved.model
     parameters = (model.drift, model.drift_sd, solved.geometry.batched(), solved.overlay)
-    return guarded(query(solved, *arguments), model, parameters)
+    return guarded(query(solved._replace(model=harmless(model)), *arguments), model, parameters)
 
 
 def guarded(outcome: Outcome, model: "DDM", parameters: Tree) -> Outcome:
     """Make what is inaccurate or invalid NaN, and return the worst strain with it."""
     result, strain = outcome
-    failed = ~(strain <= _REJECT_STRAIN) | ~all_hold(model.requirements())
-    # A failed result may not depend on a parameter at all, and its gradient would read as 0.
-    link = sum(
-        jnp.where(jnp.isfinite(leaf), leaf, 0) * jnp.where(failed, jnp.nan, 0)
-        for leaf in jax.tree.leaves(parameters)
-    )
+    failed = ~(strain <= 1) | ~is_valid(model)
 
     def mark(leaf: Array) -> Array:
         if jnp.issubdtype(leaf.dtype, jnp.integer):
             return jnp.where(failed, _responses.UNDECIDED, leaf)
-        return spoil(leaf, failed) + link
+        return spoil(leaf, failed, parameters)
 
     return Outcome(jax.tree.map(mark, result), jnp.nan_to_num(strain, nan=jnp.inf).max(initial=0))
 
 
 def refined(attempt: Callable[[int], Outcome], model: "DDM") -> Any:
-    """Try the model's resolution and, for concrete inputs, finer ones while errors seem large."""
+    """Try the model's resolution and, for concrete inputs, finer ones while any result fails."""
     resolution = model.resolution
     while True:
         result, strain = attempt(resolution)
         final = resolution >= _HIGHEST_AUTOMATIC_RESOLUTION or not is_concrete((result, strain))
-        if final or float(strain) <= _REFINE_STRAIN:
+        if final or float(strain) <= 1:
             return result
         resolution = min(2 * resolution, _HIGHEST_AUTOMATIC_RESOLUTION)
 

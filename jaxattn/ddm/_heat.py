@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.polynomial import chebyshev, legendre
 
+from jaxattn._numerics.arrays import longest
 from jaxattn.ddm import _series
 from jaxattn.ddm._series import basis, derivative, polynomial, to_chebyshev, to_series, transform
 
@@ -32,15 +33,6 @@ class Window(NamedTuple):
     def at(self, places: np.ndarray) -> Array:
         """Return the depths of places from -1 to 1, on a first axis."""
         return self.middle + self.half * places.astype(self.half.dtype)[:, None]
-
-
-@jax.custom_batching.custom_vmap
-def largest(values: Array) -> Array:
-    """Like `max`, but over a `vmap`'s axis too, so that a branch on it stays a branch."""
-    return values.max()
-
-
-largest.def_vmap(lambda _, __, values: (largest(values), False))
 
 
 @jax.custom_jvp
@@ -122,10 +114,19 @@ def _long_step(values: Array, window: Window, target: Array, clock: Array) -> Ar
     return top + _from_modes((_modes(depth) * mass).sum(1), target, jnp.maximum(clock, _SWITCH))
 
 
+def _deviations(points: int) -> float:
+    """Return how many standard deviations each way this many points can span."""
+    return 1.47 * points**0.5
+
+
 def _rule(points: int) -> tuple[np.ndarray, np.ndarray]:
     """Return Gauss's rule on (0, 1), drawn toward the middle: thirty times better for a bell."""
     places, weights = legendre.leggauss(points)
-    return (1 + places * (0.88 + 0.12 * places**2)) / 2, weights * (0.44 + 0.18 * places**2)
+    places, weights = places * (0.88 + 0.12 * places**2), weights * (0.44 + 0.18 * places**2)
+    # It is scaled to be exact for a normal curve, or its bias would add up over the steps.
+    reach = _deviations(points)
+    total = weights @ np.exp(-((reach * places) ** 2) / 2) * reach * np.sqrt(2 / np.pi)
+    return (1 + places) / 2, weights / total
 
 
 def _span(
@@ -139,7 +140,7 @@ def _span(
     at = jnp.clip(origin + centre * scale, -1, 1)
     local = polynomial(series[(len(series) - 2) // 2 : -2], at) - linear - 4 * square * at
     centre += jnp.clip(local * scale * variance, -spread, spread)
-    deviations = 1.47 * points**0.5
+    deviations = _deviations(points)
 
     def extent(room: Array) -> Array:
         # A boundary pushes the integrand's weight away from itself.
@@ -210,12 +211,12 @@ def step(
     # The branch also keeps XLA from fusing the terms into their sum, which is ten times slower.
     fill = jax.jit(lambda: _points(series, window, target, short, span, points, rates))
     terms, *more = lax.cond(
-        largest(early), fill, lambda: list(map(jnp.ones_like, jax.eval_shape(fill)))
+        longest(early), fill, lambda: list(map(jnp.ones_like, jax.eval_shape(fill)))
     )
     total = sum(terms)
     unit = (last - first) * lax.rsqrt(2 * np.pi * short) / (target * (2 - target))
     long = lax.cond(
-        largest(~early),
+        longest(~early),
         lambda: _long_step(values, window, target, clock),
         lambda: jnp.zeros_like(target),
     )
@@ -250,5 +251,5 @@ def pull_back(
         result = jax.vjp(lambda v, s: _long_step(v, window, target, s), values, clock)
         return result[1](weights)
 
-    found = lax.cond(largest(~early), long, lambda: short)
+    found = lax.cond(longest(~early), long, lambda: short)
     return jnp.where(early, short[0], found[0]), jnp.where(early, short[1], found[1])

@@ -14,9 +14,10 @@ import numpy as np
 from jax import Array, lax
 from numpy.polynomial import legendre
 
+from jaxattn._numerics.arrays import frozen
 from jaxattn._numerics.estimate import Estimate
 from jaxattn.ddm import _series
-from jaxattn.ddm._course import with_rate
+from jaxattn.ddm._course import Paths, with_rate
 from jaxattn.ddm._series import transform
 
 
@@ -49,18 +50,43 @@ def rule(begin: Array, length: Array, left: Array, steps: int) -> Rule:
     return Rule(length, begin + length * (1 - ahead), jnp.asarray(ahead), jnp.asarray(shares))
 
 
+def _left_over(force: Array, size: Array, rule: Rule, height: Array, paths: Paths) -> Array:
+    """Return the error that remains after the corrector, which is size*force^2.
+
+    The force is V's slope. Each term has the order that theory gives it, and a measured weight.
+    """
+    sides, spells = np.array([-1, 1], height.dtype)[:, None, None], rule.length * rule.shares
+    middle = jnp.clip(paths.centre / height, -1, 1)
+    series = transform(_series.to_series(len(force)), force)
+    found = _series.polynomial(series, jnp.concatenate([sides + 0 * middle, middle[None]]))
+    at_walls, inside = found[:2], found[2]
+    # One over the variance of the paths, and the share of them within a step of each boundary.
+    crowding = 1 / (paths.spread**2 + rule.length / 30) + 2 / height**2
+    crowding += jnp.maximum(sides * at_walls, 0) ** (2 / 3)
+    share, gap = jnp.minimum(crowding * spells, 1), paths.gap(height, sides)
+    near = jnp.sqrt(share) * jnp.minimum(share * (1 + gap**2), 1) * jnp.exp(-(gap**2) / 2)
+    curvature = jnp.abs(at_walls[1] - at_walls[0]) / (2 * height)
+
+    bulk = size * (inside**2 + curvature**2 / crowding.min(0)) * curvature * spells**2
+    swing = jnp.diff(inside, axis=0) ** 2 * (size[1:] + size[:-1])
+    walls = size * at_walls**2 * near
+    # A start near a boundary makes the first panels singular, even to first order.
+    singular = spells * jnp.sqrt(spells) * jnp.abs(at_walls) * near * share
+    singular *= (rule.length / rule.t[-1]) ** 3
+    return 0.04 * bulk.sum(0) + 0.1 * swing.sum(0) + (0.08 * walls + 0.004 * singular).sum((0, 1))
+
+
 def kicks(
     drift: Callable[[Array, Array], Array],
     rule: Rule,
     shape: tuple[Array, Array, Array],
-    extent: Array,
+    paths: Paths,
     count: int,
     smooth: bool,
 ) -> Estimate:
     """Return each node's kick, as `count` terms of a series in y. The error's weights are measured.
 
-    `shape` is the boundary's height, slope and curvature. Paths keep within about `extent` of 0.
-    `smooth` rules out kinks.
+    `shape` is the boundary's height, slope and curvature. `smooth` rules out kinks.
     """
     (length, t, ahead, shares), (height, slope, bend) = rule, shape
     y, weights = _series.nodes(count).astype(t.dtype)[:, None, None], length * shares
@@ -77,11 +103,9 @@ def kicks(
         lag, clocks = jnp.cumsum(shares, 0) - (1 - ahead), weights / height**2
         # Over steps so long that paths forget their past, the corrector's cube becomes a square.
         size = length**3 * (lag**3 + (shares - lag) ** 3) / 6 * lax.rsqrt(1 + (0.62 * clocks) ** 2)
-        corrector = size * (transform(across, growth) / height) ** 2
-        values -= corrector
-        # Curvature does the more harm, since it is greatest for paths that hug a boundary.
-        doubt = 0.4 * corrector.max(0) * jnp.minimum(extent / height, 1) ** 2 + 1.8 * size * bend**2
-        error += (doubt * jnp.minimum(clocks, 0.5)).sum(0)
+        force = transform(across, growth) / height
+        values -= size * force**2
+        error += _left_over(*frozen((force, size, rule, height)), paths)
     if not smooth:
         # At a kink or a steep start the rule misses part of the velocity's change. The end nodes
         # make that up, and its first moment in time too.

@@ -20,7 +20,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxattn._numerics.arrays import frozen
+from jaxattn._numerics.arrays import frozen, longest
 from jaxattn._numerics.boundary import Boundary, GentleBoundary
 from jaxattn._numerics.estimate import Estimate
 from jaxattn._numerics.gauss import unit_quadrature
@@ -31,6 +31,8 @@ from jaxattn.ddm._kicks import Rule
 from jaxattn.ddm._process import Process
 from jaxattn.ddm.drifts import Piecewise
 
+_BIAS_PER_STEP = 3e-7  # of the quadrature, as measured
+
 
 class _Sizes(NamedTuple):
     nodes: int  # of the density
@@ -38,6 +40,7 @@ class _Sizes(NamedTuple):
     profile: int  # nodes of A and V
     steps: int  # in a panel
     knots: int  # spare panels; a trial with few switches may have thrice as many
+    fineness: float  # of the panels; a boundary that may be singular at time 0 needs more
     straight: bool
     smooth: bool  # the drift and the boundary are known to be, between switches
 
@@ -45,14 +48,17 @@ class _Sizes(NamedTuple):
 def _sizes(process: Process, resolution: int) -> _Sizes:
     straight = isinstance(process.boundary, Boundary) and process.boundary.is_straight
     piecewise, linear = type(process.drift) is Piecewise, _parts.is_linear(process.drift)
+    gentle = straight or isinstance(process.boundary, GentleBoundary)
+    knots = 40 if not piecewise else 0 if straight else 9 if gentle else 20
     return _Sizes(
         nodes=8 + 8 * resolution,
         points=6 + 4 * resolution,
         profile=3 if linear else 12 + 12 * resolution,
         steps=1 if straight and piecewise else min(3 + resolution, 6),
-        knots=0 if straight and piecewise else (7 if piecewise else 18) * resolution,
+        knots=knots * resolution,
+        fineness=resolution * (1 if gentle else 1.8),
         straight=straight,
-        smooth=linear and (straight or isinstance(process.boundary, GentleBoundary)),
+        smooth=linear and gentle,
     )
 
 
@@ -94,7 +100,8 @@ class _March(NamedTuple):
         elif type(drift) is not Piecewise:
             t *= lax.stop_gradient(jnp.minimum(3e-4 * jnp.minimum(trials.end, 1) / t, 1))
         first, height = (self.line[0] + self.line[1] * (time - self.opening) for time in (0, t))
-        window = _course.window(self.plan, t, trials.end - t, height, self.hits)
+        left = trials.end - t
+        window = _course.window(self.plan.paths(t, left, self.hits), left, height, self.hits)
         depth = window.at(_series.nodes(self.sizes.nodes))
         speed = trials.velocity(_parts.averaged(drift, zero, t), t / 2, trials.origin)
         miss = height * (1 - depth) - trials.origin - speed * t
@@ -147,10 +154,11 @@ class _March(NamedTuple):
         clocks = self._clocks(rule, shape[0], unopened)
         drift = _parts.held(trials.process.drift, begin + self.moment)
         velocity = functools.partial(trials.velocity, drift)
-        extent = jnp.abs(self.plan.centre).max(0) + jnp.sqrt(trials.end)
-        kicks = _kicks.kicks(velocity, rule, shape, extent, sizes.profile, sizes.smooth)
-        remaining = left + length * rule.ahead[1:]
-        windows = _course.window(self.plan, rule.t[1:], remaining, shape[0][1:], self.hits)
+        remaining = left + length * rule.ahead
+        paths = self.plan.paths(rule.t, remaining, self.hits)
+        kicks = _kicks.kicks(velocity, rule, shape, paths, sizes.profile, sizes.smooth)
+        windows = _course.window(paths, remaining, shape[0], self.hits)
+        windows = jax.tree.map(lambda leaf: leaf[1:], windows)
         panel = _Panel(windows, clocks.value, kicks.value, frozen(clocks.error + kicks.error))
         return jnp.where(running, end, now), jax.tree.map(lambda a: jnp.where(running, a, 0), panel)
 
@@ -164,10 +172,10 @@ def solve(trials: Trials, idle: Array, hits: bool, resolution: int) -> Estimate:
     switches = _parts.switches(trials.process.drift)
     count = max(sum(times.shape[-1] for times in switches) + sizes.knots, 3 * sizes.knots, 1)
     spare = count - 2 - sum((times < end[:, None]).sum(-1) for times in switches)
-    plan = _course.survey(trials, hits, resolution, spare if sizes.knots else None)
+    plan = _course.survey(trials, hits, sizes.fineness, spare if sizes.knots else None)
     opening = end * plan.opening
     height, slope, _ = trials.shape(opening)
-    slope = slope if sizes.steps == 1 else jnp.minimum(slope, 0)
+    slope = slope if sizes.steps == 1 else jnp.minimum(slope, plan.clearance)
     march = _March(trials, plan, opening, (height, slope), sizes, hits)
     t, values, window = march.begin()
 
@@ -177,7 +185,7 @@ def solve(trials: Trials, idle: Array, hits: bool, resolution: int) -> Estimate:
     # Checkpointed again, or every constant of a panel would be stored for each.
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def advance(t: Array, _: None) -> tuple[Array, _Panel]:
-        return lax.cond(_heat.largest(t < end), lay, lambda t: (t, blank), t)
+        return lax.cond(longest(t < end), lay, lambda t: (t, blank), t)
 
     t, panels = lax.scan(advance, jnp.where(idle, end, t), length=count)
     # A panel's first kick joins the last of the panel before it.
@@ -190,4 +198,7 @@ def solve(trials: Trials, idle: Array, hits: bool, resolution: int) -> Estimate:
     value, error = _chain.follow(values, window, steps, sizes.points, hits)
     if hits:
         value -= 2 * jnp.log(trials.process.exact_height(end))
-    return Estimate(value, frozen(jnp.where(t < end, jnp.inf, error + panels.error.sum(0))))
+    bias = _BIAS_PER_STEP * (steps.clocks > 0).sum(0).astype(end.dtype) / resolution**4
+    failed = (t < end) | plan.hurried | ~jnp.isfinite(value)
+    error = jnp.where(failed, jnp.inf, error + bias + panels.error.sum(0))
+    return Estimate(jnp.where(failed, 0, value), frozen(error))

@@ -38,6 +38,7 @@ class _Survey(NamedTuple):
 
     clock: Array
     depth: Array  # minus the log of the Gaussian factor on the side nearer the start
+    lead: Array  # how far beyond the start the tangent began, in standard deviations
     bending: Array  # for each interval, the resolution that the boundary's shape asks for
 
 
@@ -65,7 +66,8 @@ def _survey(boundary: Boundary, start: Array, x: Array) -> _Survey:
         bending += _kinks(step, turn)
     clock = running_sum(jnp.minimum(jnp.diff(t) / (height[1:] * height[:-1]), 1e12))
     depth = jnp.minimum(jnp.maximum(height - jnp.abs(start), 0) ** 2 / (2 * t), 1e30)
-    return _Survey(clock, depth, bending)
+    lead = (height * (1 - elasticity) - jnp.abs(start)) * lax.rsqrt(t)
+    return _Survey(clock, depth, jnp.clip(lead, -1e3, 1e3), bending)
 
 
 def _fade(value: Array, level: Array | float) -> Array:
@@ -88,7 +90,15 @@ def _cut(x: Array, demand: Array, first: Array, last: Array, panels: int) -> Arr
     return equidistribute(inside, demand * share, panels + 1).at[0].set(first).at[-1].set(last)
 
 
-def early_mesh(boundary: Boundary, start: Array, panels: int, passes: int) -> EarlyMesh:
+def _shade(survey: _Survey, inside: Array) -> Array:
+    """Return the further demand of a boundary that casts a shadow, as `_shadow` describes."""
+    deepest = jnp.clip(-survey.lead[1:] * inside, 0, 2).max()
+    return deepest * 0.5 * _change(jnp.clip(arcsinh(survey.lead / 1.5), -3, 2))
+
+
+def early_mesh(
+    boundary: Boundary, start: Array, symmetric: bool, panels: int, passes: int
+) -> EarlyMesh:
     """Place the panels of the Volterra equation."""
     boundary, start = frozen((boundary, start))
 
@@ -97,9 +107,9 @@ def early_mesh(boundary: Boundary, start: Array, panels: int, passes: int) -> Ea
         depth = jnp.minimum(survey.depth[1:], survey.depth[:-1])
         inside = _fade(survey.clock[:-1], HANDOVER_CLOCK) * _fade(depth, depth.min() + _DEEPEST)
         wanted = survey.bending + 2 * _change(jnp.sqrt(survey.clock))
-        return _allowing_for_kinks(
-            boundary, x, wanted * inside * lax.rsqrt(jnp.sqrt(1 + depth / 6))
-        ), survey
+        wanted *= lax.rsqrt(jnp.sqrt(1 + depth / 6))
+        wanted += 0 if symmetric else _shade(survey, inside)
+        return _allowing_for_kinks(boundary, x, wanted * inside), survey
 
     x = jnp.asarray(np.linspace(EARLIEST, LATEST, _SURVEY_POINTS_PER_PANEL * panels), start.dtype)
     x, demand, survey = adapt(look, x, passes)

@@ -89,6 +89,11 @@ def is_linear(drift: Any) -> bool:
     return type(drift) in (Piecewise, Leaky)
 
 
+def is_users(drift: Any) -> bool:
+    """Say whether a drift is a function of which nothing is known, so that it may hide a pulse."""
+    return callable(drift) and not is_linear(drift)
+
+
 def switches(drift: Any) -> list[Array]:
     """Return the switches of each `Piecewise` in a drift."""
     nodes = jax.tree.leaves(drift, is_leaf=_is_piecewise)

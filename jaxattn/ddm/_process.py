@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxattn._numerics.arrays import Tree, frozen
+from jaxattn._numerics.arrays import Tree, frozen, is_floating
 from jaxattn._numerics.boundary import Boundary
 from jaxattn._numerics.checks import all_hold
 from jaxattn._numerics.functions import refreshed
@@ -44,6 +44,20 @@ class Process(NamedTuple):
     def with_trials(self, by_trial: Tree) -> "Process":
         """Put some elements of `by_trial` in place of the whole."""
         return eqx.combine(by_trial, _parts.split(self)[1])
+
+    def without(self, missing: Array) -> "Process":
+        """Replace what missing trials lack, or its NaN would reach the gradient through a mask."""
+
+        def fill(leaf: Array, axes: int) -> Array:
+            if not is_floating(leaf):
+                return leaf
+            gone = missing.reshape(*missing.shape, *[1] * (leaf.ndim - axes))
+            return jnp.where(
+                gone & (jnp.isnan(leaf) if leaf.ndim > axes else ~jnp.isfinite(leaf)), 0, leaf
+            )
+
+        by_trial, shared = _parts.split(self.drift)
+        return self._replace(drift=eqx.combine(_parts.map_trials(fill, by_trial), shared))
 
     @property
     def is_steady(self) -> bool:

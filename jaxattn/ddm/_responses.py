@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxattn._numerics import draws
-from jaxattn._numerics.arrays import chunked_map, frozen
+from jaxattn._numerics.arrays import chunked_map, common_shape, frozen
+from jaxattn._numerics.checks import spoil
 from jaxattn._numerics.estimate import Estimate
 from jaxattn.ddm import _spreads
 from jaxattn.ddm._distribution import DecisionTimes
@@ -48,13 +49,17 @@ def is_missing(rt: Array, choice: Array) -> Array:
     return jnp.isnan(rt) | (choice < 0) & (rt > 0) & (rt < jnp.inf)
 
 
-def _delays(passage: Passage, drift: Tilt, overlay: Overlay, rt: Array) -> tuple[Array, ...]:
-    """Return `_spreads.delay_nodes` for the decision times that could give these responses."""
-    assert overlay.non_decision_range is not None
-    t, width = rt - overlay.non_decision, overlay.non_decision_range
-    rate = frozen(passage).edge_rate(*frozen((t + width / 2, drift)))
-    t = jnp.broadcast_to(t, jnp.broadcast_shapes(t.shape, rate.shape, overlay.lapse.shape))
-    return _spreads.delay_nodes(t, width, rate, _spreads.DELAY_NODES * passage.resolution)
+def _over_delays(
+    passage: Passage, drift: Tilt, t: Array, width: Array, side: Array
+) -> tuple[Array, Estimate]:
+    """Return decision times within width/2 of t, and the terms of their mean log density."""
+    fixed, steady = frozen((passage, drift))
+    rate = fixed.edge_rate(frozen(t + width / 2), steady, side)
+    t = jnp.broadcast_to(t, common_shape((t, width, rate, side)))
+    count, probe = passage.delay_count, fixed.probe(side, steady)
+    times, factors, covered = _spreads.delay_nodes(t, width, rate, count, probe)
+    values, errors = passage.log_density(times, side, drift)
+    return times, Estimate(values + jnp.log(factors * covered), errors)
 
 
 def log_density(
@@ -65,10 +70,9 @@ def log_density(
     if overlay.non_decision_range is None:
         decisions = passage.log_density(rt - overlay.non_decision, side, drift)
     else:
-        rt = jnp.broadcast_arrays(jnp.where(rt < jnp.inf, rt, -1), side)[0]
-        t, factors, covered = _delays(passage, drift, overlay, rt)
-        values, errors = passage.log_density(t, side, drift)
-        decisions = _spreads.average(Estimate(values + jnp.log(factors * covered), errors))
+        t = jnp.where(rt < jnp.inf, rt, -1) - overlay.non_decision
+        terms = _over_delays(passage, drift, t, overlay.non_decision_range, side)[1]
+        decisions = _spreads.average(terms)
     return with_lapses(decisions, overlay, rt) if lapses else decisions
 
 
@@ -102,26 +106,42 @@ def _mix(decided: Array, stray: Array | float, overlay: Overlay, choice: Array) 
 
 def _around(
     times: DecisionTimes, overlay: Overlay, rt: Array, choice: Array
-) -> tuple[Array, Array]:
-    """Return the probabilities of a response up to rt, and of one after it."""
-    if overlay.non_decision_range is None:
+) -> tuple[Array, Array, Array]:
+    """Return the probabilities of a response up to rt and after it, and the error of each."""
+    width, error = overlay.non_decision_range, jnp.zeros_like(rt)
+    if width is None:
         before, after = times.around(rt - overlay.non_decision)
     else:
-        t, factors, covered = _delays(times.passage, times.drift, overlay, jnp.clip(rt, -1, 1e12))
-        weights = _spreads.rule(len(t))[1].astype(t.dtype)[:, None] * factors * covered
-        before, after = ((weights * part).sum(1) for part in times.around(t))
-        after += (1 - covered) * times.choice_mass[:, None]
-    early_lapses, late_lapses = overlay.lapse_times.around(rt)
-    return _mix(before, early_lapses, overlay, choice), _mix(after, late_lapses, overlay, choice)
+        # Only for a decision within width/2 of t does the non-decision time settle the matter.
+        t = jnp.clip(rt, -1, 1e12) - overlay.non_decision
+        sides = jnp.array([[-1], [1]], t.dtype)
+        within, terms = _over_delays(times.passage, times.drift, t, width, sides)
+        weights = _spreads.rule(len(within))[1].astype(t.dtype)[:, None, None]
+        density = weights * jnp.exp(terms.value)
+        sure = times.around(jnp.stack([t - width / 2, t + width / 2]))
+        before = sure[0][:, 0] + (density * (t + width / 2 - within)).sum(0)
+        after = sure[1][:, 1] + (density * (within - t + width / 2)).sum(0)
+        doubt = _spreads.average(terms).error * density.sum(0) * width / 2
+        error = frozen(_mix(doubt, 0.0, overlay, choice))
+    early, late = overlay.lapse_times.around(rt)
+    return _mix(before, early, overlay, choice), _mix(after, late, overlay, choice), error
 
 
-def cdf(times: DecisionTimes, overlay: Overlay, rt: Array, choice: Array) -> Array:
-    return jnp.where(jnp.isnan(rt), jnp.nan, _around(times, overlay, rt, choice)[0])
+def _in_ratio(probability: Array, error: Array, missing: Array) -> Estimate:
+    """Pair a probability with its relative error. It is NaN where the time was missing."""
+    relative = error / jnp.maximum(lax.stop_gradient(probability), 1e-30)
+    return Estimate(jnp.where(missing, jnp.nan, probability), relative)
 
 
-def survival(times: DecisionTimes, overlay: Overlay, rt: Array) -> Array:
-    later = _around(times, overlay, rt, jnp.asarray(EITHER))[1]
-    return jnp.where(jnp.isnan(rt), jnp.nan, later + undecided(times, overlay))
+def cdf(times: DecisionTimes, overlay: Overlay, rt: Array, choice: Array) -> Estimate:
+    before, _, error = _around(times, overlay, jnp.where(jnp.isnan(rt), -1, rt), choice)
+    return _in_ratio(before, error, jnp.isnan(rt))
+
+
+def survival(times: DecisionTimes, overlay: Overlay, rt: Array) -> Estimate:
+    either = jnp.asarray(EITHER)
+    _, after, error = _around(times, overlay, jnp.where(jnp.isnan(rt), -1, rt), either)
+    return _in_ratio(after + undecided(times, overlay), error, jnp.isnan(rt))
 
 
 def choice_probability(times: DecisionTimes, overlay: Overlay, choice: Array) -> Array:
@@ -135,6 +155,9 @@ def undecided(times: DecisionTimes, overlay: Overlay) -> Array:
 def moment(
     times: DecisionTimes, overlay: Overlay, choice: Array, order: int, central: bool
 ) -> Array:
+    chance = choice_probability(times, overlay, choice)
+    happens = chance > jnp.finfo(chance.dtype).tiny
+
     def about(centre: Array, order: int) -> Array:
         width = overlay.non_decision_range
         nodes, weights = _spreads.rule(1 if width is None else order // 2 + 1)
@@ -151,14 +174,12 @@ def moment(
             ).sum(0)
         )
         stray, diverges = overlay.lapse_times.moment(order, centre)
-        value = _mix(decided, stray, overlay, choice) / choice_probability(times, overlay, choice)
+        value = _mix(decided, stray, overlay, choice) / jnp.where(happens, chance, 1)
         return jnp.where(diverges & (overlay.lapse > 0), jnp.inf, value)
 
     zero = jnp.zeros_like(overlay.lapse)
-    if not central:
-        return about(zero, order)
-    mean = about(zero, 1)
-    return about(jnp.where(jnp.isinf(mean), 0, mean), order)
+    mean = about(zero, 1) if central else zero
+    return spoil(about(jnp.where(jnp.isinf(mean), 0, mean), order), ~happens)
 
 
 def _as_root(excess: Callable[[Array], Array], rt: Array) -> Array:
@@ -175,9 +196,9 @@ def _as_root(excess: Callable[[Array], Array], rt: Array) -> Array:
     return jnp.where(ends, root, lax.stop_gradient(rt))
 
 
-def quantile(times: DecisionTimes, overlay: Overlay, p: Array, choice: Array) -> Array:
+def quantile(times: DecisionTimes, overlay: Overlay, p: Array, choice: Array) -> Estimate:
     def excess(rt: Array, times: DecisionTimes, overlay: Overlay, p: Array) -> Array:
-        before, after = _around(times, overlay, rt, choice)
+        before, after, _ = _around(times, overlay, rt, choice)
         after += jnp.where(choice == EITHER, undecided(times, overlay), 0)
         # Odds, so that both tails are matched in ratio.
         return before * (1 - p) - after * p
@@ -195,7 +216,9 @@ def quantile(times: DecisionTimes, overlay: Overlay, p: Array, choice: Array) ->
     rt = jnp.where((rt < ends[1]) & (p < 1), rt, jnp.inf)
     width = 0 if overlay.non_decision_range is None else overlay.non_decision_range
     earliest = jnp.where(overlay.lapse > 0, 0, overlay.non_decision - width / 2)
-    return jnp.where(p > 0, _as_root(lambda rt: excess(rt, times, overlay, p), rt), earliest)
+    before, after, error = _around(*fixed[:2], rt, choice)
+    rt = jnp.where(p > 0, _as_root(lambda rt: excess(rt, times, overlay, p), rt), earliest)
+    return Estimate(rt, error / jnp.maximum(jnp.minimum(before, after), 1e-30))
 
 
 def sample(

@@ -9,13 +9,16 @@ from the parameters alone, never from the path, and so biases nothing.
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxattn._numerics import draws
+from jaxattn._numerics.boundary import Boundary
 from jaxattn.ddm import _parts
 from jaxattn.ddm._process import Process
 
 _BEND = 2.5e-4  # the boundary's distance from its chord, as a share of its height
+_LOOKS = 48  # within a step, at a user's drift or boundary, which may have a brief pulse
 _LONGEST = 1e10  # no trial is followed past this time
 
 
@@ -49,12 +52,16 @@ def _strain(
     origin, spread = jnp.abs(process.origin), jnp.sqrt(end)
     speed = pull = jnp.abs(process.velocity(t, process.origin))
     unsteadiness = jnp.zeros_like(length)
+    looks = np.linspace(0, 1, _LOOKS + 1, dtype=length.dtype).reshape(-1, *[1] * length.ndim)
     if not process.is_steady:
         # Probed at the start, and as far either way as a path may be.
         far = jnp.minimum(lowest, origin + 2 * spread + speed * end)
         x = jnp.stack(jnp.broadcast_arrays(-far, -far / 2, process.origin, far / 2, far))
         first, halfway, last = (process.velocity(t + share * length, x) for share in (0, 0.5, 1))
         change = (jnp.abs(halfway - first) + jnp.abs(last - halfway)).max(0)
+        if _parts.is_users(process.drift):
+            along = process.velocity(t + looks * length, far / 2)
+            change = jnp.maximum(change, jnp.ptp(along, axis=0))
         stiffness = jnp.abs(halfway[1:] - halfway[:-1])[::3].max(0) * 2 / far
         stiffness = jnp.maximum(stiffness, jnp.abs(halfway[3] - halfway[1]) / far)
         pull = jnp.abs(halfway).max(0)
@@ -64,6 +71,15 @@ def _strain(
         )
 
     bend = jnp.abs(middle - (clock.height + end_height) / 2)
+    if not isinstance(process.boundary, Boundary):
+        heights = process.height(t + looks * length)
+        bend = jnp.abs(heights - clock.height - looks * (end_height - clock.height)).max(0)
+        lowest = heights.min(0)
+    if _parts.is_users(process.drift) or not isinstance(process.boundary, Boundary):
+        # This keeps the looks close together, beside the time so far.
+        unsteadiness = jnp.maximum(
+            unsteadiness, length / (t / 3 + jnp.minimum(lowest, 3) ** 2 / 300)
+        )
     room = jnp.minimum(lowest, jnp.abs(lowest - origin) + spread)
     travel = pull * length + jnp.abs(end_height - clock.height)
     near = jnp.maximum(
@@ -108,7 +124,7 @@ def advance(
     strain = _strain(process, clock, length, height, fineness)
     taken = ((strain <= 1) | (wanted <= shortest)) & (length > 0)
     next_length = length * jnp.clip(0.9 / jnp.nan_to_num(strain, nan=jnp.inf), 0.1, 4)
-    next_length = jnp.where((end >= until) & ~(strain > 1), wanted, next_length)
+    next_length = jnp.where((end >= until) & ((strain <= 1) | (length <= 0)), wanted, next_length)
 
     normal, chance = drawn
     x, shock = walk.x, jnp.sqrt(length) * normal

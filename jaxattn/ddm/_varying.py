@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxattn._numerics.arrays import Tree, cast, common_dtype, frozen, is_floating
+from jaxattn._numerics.arrays import Tree, cast, common_dtype, frozen
 from jaxattn._numerics.estimate import Estimate
 from jaxattn.ddm import _marching, _parts, _responses
 from jaxattn.ddm._course import Trials
-from jaxattn.ddm._evaluation import Outcome, guarded, refined, tolerance
+from jaxattn.ddm._evaluation import Outcome, guarded, harmless, refined, tolerance
 from jaxattn.ddm._process import Process, with_fresh_functions
 
 if TYPE_CHECKING:
@@ -53,27 +53,14 @@ def _decisions(process: Process, t: Array, side: Array, hits: bool, resolution: 
     return jax.tree.map(lambda leaf: leaf.ravel()[:count].reshape(shape), found)
 
 
-def _without(model: "DDM", missing: Array) -> Process:
-    """Replace what missing trials lack, or its NaN would reach the gradient through a mask."""
-
-    def fill(leaf: Array, axes: int) -> Array:
-        if not is_floating(leaf):
-            return leaf
-        gone = missing.reshape(*missing.shape, *[1] * (leaf.ndim - axes))
-        return jnp.where(
-            gone & (jnp.isnan(leaf) if leaf.ndim > axes else ~jnp.isfinite(leaf)), 0, leaf
-        )
-
-    by_trial, shared = _parts.split(model.drift)
-    return Process.of(model)._replace(drift=eqx.combine(_parts.map_trials(fill, by_trial), shared))
-
-
 def log_density(model: "DDM", resolution: int, rt: Array, choice: Array) -> tuple[Outcome, Array]:
     """Query the log density, and say which trials are missing."""
     missing = _responses.is_missing(rt, choice) | ~_parts.is_valid(model.drift)
     rt = jnp.where(missing, -1, rt)
     side = jnp.where(choice == 1, 1, -1).astype(rt.dtype)
-    decided = _decisions(_without(model, missing), rt - model.non_decision, side, True, resolution)
+    decided = _decisions(
+        Process.of(model).without(missing), rt - model.non_decision, side, True, resolution
+    )
     overlay = _responses.Overlay.of(model)
     value, error = _responses.with_lapses(decided, overlay, rt)
     return Outcome(value, _strain(error, value)), missing
@@ -83,7 +70,7 @@ def survival(model: "DDM", resolution: int, rt: Array) -> tuple[Outcome, Array]:
     """Query the probability of no response, and say which trials are missing."""
     missing = jnp.isnan(rt) | ~_parts.is_valid(model.drift)
     rt = jnp.where(missing, -1, rt)
-    process, t = _without(model, missing), rt - model.non_decision
+    process, t = Process.of(model).without(missing), rt - model.non_decision
     value, error = _decisions(process, t, jnp.ones((), rt.dtype), False, resolution)
     value -= lax.stop_gradient(jnp.maximum(value, 0))
     waiting = (1 - model.lapse) * jnp.exp(value)
@@ -97,7 +84,7 @@ def _answer(
     query: Callable[..., Any], model: "DDM", resolution: int, dtype: np.dtype, arguments: Tree
 ) -> Outcome:
     model, arguments = cast((model, arguments), dtype)
-    (result, strain), missing = query(model, resolution, *arguments)
+    (result, strain), missing = query(harmless(model), resolution, *arguments)
     outcome = Outcome(jnp.where(missing, jnp.nan, result), jnp.where(missing, 0, strain))
     return guarded(outcome, model, (model.start, model.noise, model.non_decision, model.lapse))
 

@@ -12,7 +12,12 @@ f is, so errors are relative. In its equation the Gaussian factors join into the
 a Brownian bridge. In w = sqrt((t - s)/s) the integrand is even, smooth and dies away fast,
 so for a smooth boundary the trapezoid rule converges exponentially.
 R is a piecewise polynomial in log time.
+
+The solution must also satisfy Fortet's equation, which says that every bridge to the boundary has
+met it. That checks the quadrature, which a start near a steep boundary strains.
 """
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +33,15 @@ from jaxattn._numerics.meshing import arcsinh
 _REACH = 5.5  # standard deviations of the bridge, beyond which the integrand is dropped
 _PROBES = 10
 _GAUSS = np.polynomial.legendre.leggauss(12)
+_SURVIVAL_POINTS, _SHORTEST_LOG_W = 384, -15.0
+
+
+class Ratio(NamedTuple):
+    """R at the nodes. The upper side is the first row, and the lower the second if it differs."""
+
+    value: Array
+    tangent: Array  # `tangent_ratio`
+    error: Array  # absolute; what the polynomials' roughness does not show
 
 
 def tangent_ratio(t: Array, height: Array, slope: Array, start: Array) -> Array:
@@ -38,6 +52,10 @@ def tangent_ratio(t: Array, height: Array, slope: Array, start: Array) -> Array:
 def _bridge_distance(t: Array, w: Array, source: Array, target: Array) -> Array:
     """Return how many standard deviations `source` lies from the bridge to `target` at t."""
     return (source * (1 + w * w) - target) / (w * jnp.sqrt(t))
+
+
+def _bell(distance: Array) -> Array:
+    return jnp.exp(-(jnp.clip(distance, -40, 40) ** 2) / 2)
 
 
 def _extent(boundary: Boundary, start: Array, t: Array, sides: np.ndarray) -> tuple[Array, Array]:
@@ -90,10 +108,9 @@ def _points(
 
 def solve_ratio(
     boundary: Boundary, start: Array, edges: Array, points: int | None, symmetric: bool
-) -> tuple[Array, Array]:
-    """Return R and `tangent_ratio` at the nodes of `edges`.
+) -> Ratio:
+    """Solve at the nodes of `edges`.
 
-    Each has a row for the upper side, then one for the lower unless the problem is symmetric.
     With `points=None` each panel is integrated apart, which costs more but copes with kinks.
     """
     t = jnp.exp(panels.nodes(edges))
@@ -112,7 +129,7 @@ def solve_ratio(
     elapsed = jnp.maximum(now * w * w / stretch, jnp.finfo(t.dtype).tiny ** 0.5)
     rounding = 2 * jnp.finfo(t.dtype).eps * height[:, None]
 
-    def kernel(target_side: int) -> Array:
+    def kernel(target_side: int) -> tuple[Array, Array]:
         # Mirrored so that the target is the upper side.
         source = target_side * sides[:, None, None] * past_height
         origin = target_side * start
@@ -120,18 +137,48 @@ def solve_ratio(
         off_tangent = source - height[:, None] + slope[:, None] * elapsed
         # Over a very short time this is all rounding error, which the division would magnify.
         off_tangent -= lax.stop_gradient(jnp.where(jnp.abs(off_tangent) < rounding, off_tangent, 0))
-        return common * jnp.exp(-(jnp.clip(miss, -40, 40) ** 2) / 2) * off_tangent / elapsed
+        meeting = common * _bell(miss)
+        return meeting * off_tangent / elapsed, lax.stop_gradient(meeting)
 
-    weights = (kernel(1) + kernel(-1))[None] if symmetric else jnp.stack([kernel(1), kernel(-1)])
+    upper, lower = kernel(1), kernel(-1)
+    weights = (upper[0] + lower[0])[None] if symmetric else jnp.stack([upper[0], lower[0]])
     assemble = panels.quadrature_matrix if points else panels.panel_quadrature_matrix
     log_then = jnp.log(then)
     blocks = assemble(edges, log_then, lax.stop_gradient(weights))
     matrix = blocks.transpose(0, 2, 1, 3).reshape(sides.size * t.size, -1)
     source = tangent_ratio(t, height, slope, sides[:, None] * start)
 
-    def integrals(ratio: Array) -> Array:
+    def integrals(weights: Array, ratio: Array) -> Array:
         by_side = ratio.reshape(source.shape)
         past = jax.vmap(panels.interpolate, (None, 0, 0))(edges, by_side, log_then)
-        return (weights * past).sum((1, 3)).ravel()
+        return (weights * past).sum((1, 3))
 
-    return solve_volterra(integrals, matrix, source.ravel()).reshape(source.shape), source
+    flat, error = solve_volterra(lambda r: integrals(weights, r).ravel(), matrix, source.ravel())
+    ratio, error = flat.reshape(source.shape), error.reshape(source.shape)
+    if symmetric:
+        return Ratio(ratio, source, error)
+
+    # Each side of Fortet's equation is multiplied by t/b. Its integrand is not 0 at w = 0.
+    fixed, meeting = lax.stop_gradient(ratio), jnp.stack([upper[1], lower[1]])
+    at_zero = (unit * arcsinh(end / unit))[..., 0] / points if points else 0
+    at_zero *= jnp.sqrt(t / (2 * np.pi))
+    residual = integrals(meeting, fixed) + at_zero * fixed - t / height
+    # The first node has no past of its own to be checked against.
+    error += jnp.abs(residual) * (np.arange(t.size) > 0) / (unit[..., 0] * jnp.sqrt(t))
+    return Ratio(ratio, source, frozen(error))
+
+
+def bridge_survival(
+    boundary: Boundary, start: Array, edges: Array, ratio: Array, t: Array, x: Array
+) -> Array:
+    """Return the chance that a bridge from the start to x at t meets neither boundary."""
+    t, x = t[..., None], x[..., None]
+    longest = jnp.maximum(jnp.log(t) - edges[0], 0) / 2 + 0.5
+    step = (longest - _SHORTEST_LOG_W) / _SURVIVAL_POINTS
+    w = jnp.exp(longest - step * np.arange(_SURVIVAL_POINTS, dtype=t.dtype))
+    then = t / (1 + w * w)
+    height = boundary(then)
+    past = jax.vmap(panels.interpolate, (None, 0, None))(edges, ratio, jnp.log(then))
+    sides = np.array([1, -1], t.dtype).reshape(2, *[1] * t.ndim)
+    bell = _bell(_bridge_distance(t, w, sides * height - start, x - start))
+    return 1 - (step * w * height * jnp.sqrt(2 / (np.pi * t)) * past * bell).sum((0, -1))

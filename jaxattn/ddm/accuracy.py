@@ -21,8 +21,10 @@ from jaxattn._numerics.checks import (
     is_zero,
     on_host,
     positive,
+    shield,
     spoil,
 )
+from jaxattn.ddm._evaluation import harmless
 from jaxattn.ddm._process import Process, is_valid
 from jaxattn.ddm._spreads import Tilt
 from jaxattn.ddm.model import DDM
@@ -99,12 +101,18 @@ def given_time(model: DDM, t: ArrayLike) -> GivenTime:
         driftless = fair.log_prob(t, sides > 0)
 
     model, t = cast((model, t), common_dtype((model, t)))
+    timely = positive("t", t).holds
+    causes, failed = (t, model.drift, model.noise, model.start), ~(is_valid(model) & timely)
+    model, t = harmless(model), jnp.where(timely, t, 1)
     process, sd = Process.of(model), 0 * t if model.drift_sd is None else model.drift_sd
     height, drift, spread = process.height(t), model.drift / model.noise, sd / model.noise
     travelled, shrink = sides.astype(t.dtype) * height - process.origin, 1 / (1 + spread**2 * t)
     evidence = jnp.broadcast_to(
         driftless + Tilt(drift, spread).log_factor(t, travelled), (2, *shape)
     )
-    chances = spoil(jax.nn.softmax(evidence, axis=0), ~(is_valid(model) & (height > 0) & (t > 0)))
+    failed |= ~((height > 0) & jnp.isfinite(evidence.max(0)))
+    chances = jax.nn.softmax(jnp.where(failed, 0, evidence), axis=0)
     means = jnp.broadcast_to(model.noise * shrink * (drift + spread**2 * travelled), chances.shape)
-    return GivenTime(chances, means, sd * jnp.sqrt(shrink))
+    return GivenTime(
+        spoil(chances, failed, causes), *shield((means, sd * jnp.sqrt(shrink)), failed)
+    )

@@ -255,8 +255,9 @@ class DDM(eqx.Module):
         """
         p = as_parameter(p)
         enforce([probability("p", on_host(p))])
-        result = self._integrate(_responses.quantile, p=p, choice=_optional_choice(choice))
-        return spoil(result, ~probability("p", p).holds)
+        valid, codes = probability("p", p).holds, _optional_choice(choice)
+        result = self._integrate(_responses.quantile, p=jnp.where(valid, p, 0.5), choice=codes)
+        return spoil(result, ~valid, p)
 
     def sample(self, key: Array, shape: int | Sequence[int] | None = None) -> tuple[Array, Array]:
         """Draw response times and choices from the solved distribution.

@@ -13,6 +13,7 @@ from jaxattn._numerics.arrays import Tree, cast, chunked_map, common_dtype
 from jaxattn._numerics.checks import spoil, whole_number
 from jaxattn._numerics.estimate import Estimate
 from jaxattn.ddm import _bridges, _parts, _responses
+from jaxattn.ddm._evaluation import harmless
 from jaxattn.ddm._process import Process, is_valid, with_fresh_functions
 from jaxattn.ddm.model import DDM, MOST_DRAWS, SPREADS
 
@@ -35,9 +36,10 @@ def _batch(
 
 def estimate(seed: Array, model: DDM, rt: Array, choice: Array, paths: int, steps: int) -> Estimate:
     """Return log densities and their standard errors, however large. Nothing is checked."""
-    process, shape = Process.of(model), model.shape(rt=rt, choice=choice)
-    missing = _responses.is_missing(rt, choice)
-    rt = jnp.where(missing, -1, rt)
+    given, model, shape = model, harmless(model), model.shape(rt=rt, choice=choice)
+    missing, unusable = _responses.is_missing(rt, choice), ~_parts.is_valid(model.drift)
+    process = Process.of(model).without(unusable)
+    rt = jnp.where(missing | unusable, -1, rt)
     side = jnp.where(choice == 1, 1, -1).astype(rt.dtype)
     lanes = 2048 if jax.default_backend() == "cpu" else 1 << 19
     batches = -(-paths // min(lanes, 1024))
@@ -63,7 +65,8 @@ def estimate(seed: Array, model: DDM, rt: Array, choice: Array, paths: int, step
     )
     overlay = _responses.Overlay.of(model)
     value, error = _responses.with_lapses(decisions, overlay, rt)
-    return Estimate(jnp.where(missing, jnp.nan, spoil(value, ~is_valid(model))), error)
+    value = spoil(value, ~is_valid(given), (given.start, given.noise, given.non_decision))
+    return Estimate(jnp.where(missing, jnp.nan, value), error)
 
 
 @eqx.filter_jit
