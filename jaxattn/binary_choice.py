@@ -8,7 +8,7 @@ no drift, on the clock of variance resolved.
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -18,8 +18,19 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxattn import attention, ddm, stopping
-from jaxattn._numerics.arrays import as_parameter
-from jaxattn._numerics.checks import Requirement, enforce, finite, on_host, positive
+from jaxattn._numerics.arrays import as_parameter, is_floating
+from jaxattn._numerics.checks import (
+    Requirement,
+    all_hold,
+    as_cause,
+    enforce,
+    finite,
+    guard,
+    on_host,
+    positive,
+    shield,
+    spoil,
+)
 from jaxattn._numerics.functions import as_tree, refreshed
 
 _WEIGHTS = np.array([1, -1])
@@ -98,6 +109,8 @@ class BinaryChoice(eqx.Module):
     _level: Array
     _learning: _Learning
     _rule: stopping.Solution  # on the clock of precision
+    _failed: Array
+    _cause: Array  # depends on every input, to carry a failure's derivative
 
     def __init__(
         self,
@@ -118,25 +131,52 @@ class BinaryChoice(eqx.Module):
         enforce([] if callable(price) else [positive("cost", on_host(price))])
         noise = jnp.broadcast_to(noise, (2,))
         self.stages = attention.two_sources(covariance, _WEIGHTS.astype(covariance.dtype), noise)
+        spread = _learning(covariance, noise, self.stages).variance
+        checks = [positive("the variance of the difference", on_host(spread))]
+        enforce(checks)
+        checks += [] if callable(price) else [positive("cost", price)]
+        failed = ~(all_hold(checks) & jnp.isfinite(mean).all()) | jnp.isnan(self.stages.switch_time)
         self.lead, self._level = mean[0] - mean[1], mean.mean()
-        self._learning = _learning(covariance, noise, self.stages)
-        enforce([positive("the variance of the difference", on_host(self._learning.variance))])
+        self._learning = _learning(*shield((covariance, noise, self.stages), failed))
         self._rule = stopping.solve(
             jax.tree_util.Partial(_cost_of_precision, self._learning, price),
             jax.tree_util.Partial(_Learning.variance_at, self._learning),
         )
+        self._failed = failed | (self._rule.status == stopping.Status.BAD_PROBLEM)
+        self._cause = as_cause((mean, covariance, noise, self._rule._cause))
+
+    def _answer(self, quantity: Callable[..., Any], *arguments: Any, waits: bool = True) -> Any:
+        """Return a quantity in such a way that a failed prior can be masked out of a derivative."""
+        failed = self._failed
+        if waits:
+            failed |= ~(jnp.abs(self.lead) < self._rule.belief(0.0))
+
+        def mark(leaf: Array) -> Array:
+            if is_floating(leaf):
+                return spoil(leaf, failed, (self._cause, arguments))
+            return jnp.where(failed, -1, leaf)
+
+        return jax.tree.map(mark, quantity(*shield((self, *arguments), failed)))
 
     def variance(self, t: ArrayLike) -> Array:
         """Return the posterior variance of the difference in value."""
-        return self._learning.variance_at(self._learning.precision(as_parameter(t)))
+        return self._answer(BinaryChoice._variance, as_parameter(t), waits=False)
+
+    def _variance(self, t: Array) -> Array:
+        return guard(
+            lambda own, t: own.variance_at(own.precision(t)), jnp.isnan(t), self._learning, t
+        )
 
     def belief(self, t: ArrayLike) -> Array:
         """Return k(t), the boundary on the difference of the posterior means."""
-        return self._rule.belief(self._learning.precision(as_parameter(t)))
+        return self._answer(BinaryChoice._belief, as_parameter(t), waits=False)
+
+    def _belief(self, t: Array) -> Array:
+        return self._rule.belief(guard(_Learning.precision, jnp.isnan(t), self._learning, t))
 
     def value(self) -> Array:
         """Return the expected value of the chosen option, less the cost of time."""
-        return self._level + self._rule.value(self.lead)
+        return self._answer(lambda own: own._level + own._rule.value(own.lead), waits=False)
 
     def _model(self, difference: ArrayLike | None) -> ddm.DDM:
         lead, first = on_host((self.lead, self._rule.belief(0.0)))
@@ -154,16 +194,21 @@ class BinaryChoice(eqx.Module):
         )
 
     def _clock(self, t: Array, difference: ArrayLike | None) -> Array:
-        gained = self._learning.precision(jnp.clip(t, 0, 1e15))
-        if difference is None:
-            return gained * self._learning.variance * self._learning.variance_at(gained)
-        return gained
+        def read(learning: _Learning, t: Array) -> Array:
+            gained = learning.precision(jnp.clip(t, 0, 1e15))
+            if difference is None:
+                return gained * learning.variance * learning.variance_at(gained)
+            return gained
+
+        return guard(read, jnp.isnan(t), self._learning, t)
 
     def log_prob(
         self, rt: ArrayLike, choice: ArrayLike, difference: ArrayLike | None = None
     ) -> Array:
         """Return the log of the joint density of decision time and choice."""
-        rt = as_parameter(rt)
+        return self._answer(BinaryChoice._log_prob, as_parameter(rt), choice, difference)
+
+    def _log_prob(self, rt: Array, choice: ArrayLike, difference: ArrayLike | None) -> Array:
         clock, pace = jax.jvp(lambda t: self._clock(t, difference), (rt,), (jnp.ones_like(rt),))
         return self._model(difference).log_prob(clock, choice) + jnp.log(
             jnp.where(pace > 0, pace, 1)
@@ -173,16 +218,22 @@ class BinaryChoice(eqx.Module):
         self, rt: ArrayLike, choice: ArrayLike | None = None, difference: ArrayLike | None = None
     ) -> Array:
         """Return the probability of a decision by rt: this choice, or either if it is None."""
-        return self._model(difference).cdf(self._clock(as_parameter(rt), difference), choice)
+        return self._answer(BinaryChoice._cdf, as_parameter(rt), choice, difference)
+
+    def _cdf(self, rt: Array, choice: ArrayLike | None, difference: ArrayLike | None) -> Array:
+        return self._model(difference).cdf(self._clock(rt, difference), choice)
 
     def choice_probability(
         self, choice: ArrayLike = 1, difference: ArrayLike | None = None
     ) -> Array:
         """Return the probability of this choice."""
-        return self._model(difference).choice_probability(choice)
+        return self._answer(lambda own, d: own._model(d).choice_probability(choice), difference)
 
     def mean_time(self, difference: ArrayLike | None = None) -> Array:
         """Return the mean decision time."""
+        return self._answer(BinaryChoice._mean_time, difference)
+
+    def _mean_time(self, difference: ArrayLike | None) -> Array:
         learning, first = self._learning, self._rule.belief(0.0)
         typical = jax.lax.stop_gradient(learning.time(first**2 / learning.variance**2))
         t = typical * np.exp(_LOG_TIMES).astype(first.dtype).reshape(
@@ -197,6 +248,11 @@ class BinaryChoice(eqx.Module):
         difference: ArrayLike | None = None,
     ) -> tuple[Array, Array]:
         """Draw decision times and choices."""
+        return self._answer(lambda own, d: own._sample(key, shape, d), difference)
+
+    def _sample(
+        self, key: Array, shape: int | Sequence[int] | None, difference: ArrayLike | None
+    ) -> tuple[Array, Array]:
         clock, choice = self._model(difference).sample(key, shape)
         if difference is None:
             clock /= self._learning.variance * (self._learning.variance - clock)

@@ -14,11 +14,11 @@ from jaxattn._numerics.checks import (
     Requirement,
     enforce,
     finite,
+    guard,
     is_concrete,
     not_negative,
     on_host,
     positive,
-    spoil,
 )
 from jaxattn._numerics.linear import matmul
 from jaxattn.deadline import _arguments
@@ -58,9 +58,11 @@ def absorbed(kernel_1: ArrayLike, event_states: Sequence[int]) -> tuple[Array, A
 
 @jax.jit
 def _absorbed(kernel: Array, ended: Array, valid: Array) -> tuple[Array, Array]:
-    entering = jnp.where(ended, kernel, 0)
-    kernel, hazard = _given_survival(kernel - entering, entering.sum(1), ended)
-    return kernel, spoil(hazard, ~valid)
+    def split(kernel: Array) -> tuple[Array, Array]:
+        entering = jnp.where(ended, kernel, 0)
+        return _given_survival(kernel - entering, entering.sum(1), ended)
+
+    return guard(split, ~valid, kernel)
 
 
 def _exponential(jumps: Array) -> Array:
@@ -84,7 +86,7 @@ def _exponential(jumps: Array) -> Array:
         return lax.cond(k < squarings, lambda a: normalised(matmul(a, a)), lambda a: a, kernel)
 
     kernel = normalised(lax.fori_loop(0, _TERMS, horner, identity))
-    return spoil(lax.fori_loop(0, _MOST_SQUARINGS, squared, kernel), squarings > _MOST_SQUARINGS)
+    return lax.fori_loop(0, _MOST_SQUARINGS, squared, kernel)
 
 
 @jax.jit
@@ -95,12 +97,18 @@ def _sampled(
     jumps_0, jumps_1, hazard_rate, step = cast(arrays, common_dtype(arrays))
     diagonal = jnp.eye(len(jumps_0), dtype=bool)
     jumps_0, jumps_1 = jnp.where(diagonal, 0, jumps_0), jnp.where(diagonal, 0, jumps_1)
-    entering = jnp.where(ended, jumps_1, 0)
-    # The event is one more state, which is never left.
-    with_event = jnp.column_stack([jumps_1 - entering, hazard_rate + entering.sum(1)])
-    moves = _exponential(step * jnp.pad(with_event, ((0, 1), (0, 0))))
-    kernel_1, hazard = _given_survival(moves[:-1, :-1], moves[:-1, -1], ended)
-    return _exponential(step * jumps_0), kernel_1, spoil(hazard, ~valid)
+    fastest = jnp.maximum(jumps_0.sum(1), jumps_1.sum(1) + hazard_rate).max()
+    failed = ~(valid & (2 * step * fastest <= 2.0**_MOST_SQUARINGS))
+
+    def over_a_step(jumps_0: Array, jumps_1: Array, hazard_rate: Array, step: Array) -> tuple:
+        entering = jnp.where(ended, jumps_1, 0)
+        # The event is one more state, which is never left.
+        with_event = jnp.column_stack([jumps_1 - entering, hazard_rate + entering.sum(1)])
+        moves = _exponential(step * jnp.pad(with_event, ((0, 1), (0, 0))))
+        kernel_1, hazard = _given_survival(moves[:-1, :-1], moves[:-1, -1], ended)
+        return _exponential(step * jumps_0), kernel_1, hazard
+
+    return guard(over_a_step, failed, jumps_0, jumps_1, hazard_rate, step)
 
 
 def _generator(name: str, rates: Array) -> list[Requirement]:
@@ -215,7 +223,9 @@ def from_diffusion(
     def mirrored(values: Array) -> Array:
         return values[order] if values.ndim else values
 
-    *rates, ended = _diffusion_rates(
+    *rates, ended = guard(
+        _diffusion_rates,
+        ~jnp.asarray(valid),
         sign * mirrored(drift_0),
         sign * mirrored(drift_1),
         mirrored(volatility),

@@ -13,8 +13,16 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.arrays import chunked_map, common_dtype
-from jaxattn._numerics.checks import Requirement, enforce, is_concrete, on_host, spoil
+from jaxattn._numerics.arrays import chunked_map, common_dtype, is_floating
+from jaxattn._numerics.checks import (
+    Requirement,
+    as_cause,
+    enforce,
+    guard,
+    is_concrete,
+    on_host,
+    spoil,
+)
 from jaxattn.deadline import _arguments, _induction, _lookahead, _plans
 from jaxattn.deadline._lookahead import Situation
 from jaxattn.deadline._plans import Model
@@ -104,7 +112,13 @@ def _answer(question: Callable[..., Any], policy: Policy, *arrays: Array) -> Any
         _limits(problem), arrays, problem.hazard.dtype
     )
     valid &= (policy.status != Status.BAD_PROBLEM) & (time + earliest <= problem.horizon)
-    return question(policy, problem, valid, Situation(belief, state, time), earliest)
+    answers = question(policy, problem, valid, Situation(belief, state, time), earliest)
+
+    def mark(leaf: Array) -> Array:
+        failed, prior = (jnp.expand_dims(a, range(1, leaf.ndim)) for a in (~valid, arrays[0]))
+        return spoil(leaf, failed, (as_cause(policy.problem), prior)) if is_floating(leaf) else leaf
+
+    return jax.tree.map(mark, answers)
 
 
 def _each(problem: Problem, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -140,8 +154,7 @@ def best_move(
         risk, (delay, action) = by_move.ravel()[move], jnp.divmod(move, len(Action))
         action, delay = jnp.where(trusted, action, -1), jnp.where(trusted, delay, -1)
         lower += risk - lax.stop_gradient(risk)  # both bounds stand for the least risk
-        bounds = Bounds(spoil(lower, ~valid), spoil(risk, ~valid))
-        return Decision(action, delay, spoil(risk, ~trusted)), bounds
+        return Decision(action, delay, spoil(risk, ~trusted)), Bounds(lower, risk)
 
     return _each(problem, one, valid, where, earliest)
 
@@ -158,7 +171,7 @@ def outcomes(policy: Policy, problem: Problem, *situations: Any) -> tuple[Parts,
 
     costs = jnp.stack(costs_of(problem))
     slopes = jax.jacfwd(risk)(costs)
-    return Parts(*slopes.T), Parts(*(slopes * costs).T)
+    return Parts(*slopes.T), Parts(*guard(jnp.multiply, jnp.isnan(slopes), slopes, costs).T)
 
 
 @jax.jit
@@ -181,6 +194,5 @@ def continuation(policy: Policy) -> Continuation:
     upper = jnp.maximum(1 - soonest(under_1, false_alarm - under_0), even)
     resumes = soonest(under_0 - false_alarm, -under_1)
     upper, resumes = jnp.where(upper < resumes, upper, 1), jnp.where(upper < resumes, resumes, 1)
-    return Continuation(
-        *(spoil(end, policy.status != Status.OK) for end in (lower, upper, resumes))
-    )
+    failed = policy.status != Status.OK
+    return Continuation(*(spoil(end, failed, policy.problem) for end in (lower, upper, resumes)))

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.checks import Requirement, enforce, is_concrete, on_host, spoil
+from jaxattn._numerics.checks import Requirement, as_cause, enforce, is_concrete, on_host, spoil
 from jaxattn.deadline import _arguments, _waiting
 from jaxattn.deadline.problem import Problem, prepared
 
@@ -78,6 +78,7 @@ def _record_limits(problem: Problem) -> dict[str, int | None]:
 
 @jax.jit
 def _filter(problem: Problem, *arrays: Array) -> Array:
+    causes = as_cause(problem), arrays[0]
     problem, sound = prepared(problem)
     dtype, kernels = problem.hazard.dtype, _Scaled.of(_kernels(problem))
     valid, priors, times, states = _arguments.made_safe(_record_limits(problem), arrays, dtype)
@@ -96,7 +97,7 @@ def _filter(problem: Problem, *arrays: Array) -> Array:
     logs = jnp.cumsum(lax.scan(jax.checkpoint(step), nothing, by_time)[1][times].at[0].set(0), 0)
     prior = priors[0]
     possible = ((logs[:, 0] > _NEVER / 2) & (prior < 1)) | ((logs[:, 1] > _NEVER / 2) & (prior > 0))
-    return spoil(_posterior(prior, *logs.T), ~(valid & possible))
+    return spoil(_posterior(prior, *logs.T), ~(valid & possible), causes)
 
 
 def filter_beliefs(
@@ -152,6 +153,7 @@ def _safe(problem: Problem, arrays: tuple[Array, ...]) -> tuple[Problem, Array, 
 
 @jax.jit
 def _after_survival(problem: Problem, *arrays: Array) -> Array:
+    cause = as_cause(problem) + arrays[0]
     problem, failed, (belief, state, delay) = _safe(problem, arrays)
     kernel, start = _Scaled.of(_kernels(problem)[1].T), _Scaled.of(jnp.ones_like(problem.hazard))
     logs = lax.scan(
@@ -159,7 +161,7 @@ def _after_survival(problem: Problem, *arrays: Array) -> Array:
     )
     survival = logs[1][delay, state]
     impossible = (belief == 1) & (survival < _NEVER / 2)
-    return spoil(_posterior(belief, jnp.zeros_like(survival), survival), failed | impossible)
+    return spoil(_posterior(belief, jnp.zeros_like(survival), survival), failed | impossible, cause)
 
 
 def belief_given_survival(
@@ -175,6 +177,7 @@ def belief_given_survival(
 
 @jax.jit
 def _forecast(problem: Problem, *arrays: Array) -> tuple[Forecast, Array, Array]:
+    cause = as_cause(problem) + arrays[0]
     problem, failed, (belief, state, delay) = _safe(problem, arrays)
     waiting = _waiting.tabulate(problem)
     moves_0, moves_1, survival, event = (table[delay, state] for table in waiting[:4])
@@ -184,8 +187,8 @@ def _forecast(problem: Problem, *arrays: Array) -> tuple[Forecast, Array, Array]
     chances = (1 - prior) * under_0 + prior * under_1
     beliefs = jnp.where(chances > 0, prior * under_1 / jnp.where(chances > 0, chances, 1), prior)
     change = belief * (1 - belief) * abs(under_1 - under_0).sum(-1)
-    forecast = Forecast(spoil(chances, failed[..., None]), spoil(beliefs, failed[..., None]))
-    return forecast, spoil(change, failed), spoil(survival, failed)
+    by_outcome = (spoil(part, failed[..., None], cause[..., None]) for part in (chances, beliefs))
+    return Forecast(*by_outcome), spoil(change, failed, cause), spoil(survival, failed, cause)
 
 
 def forecast(problem: Problem, belief: ArrayLike, state: ArrayLike, delay: ArrayLike) -> Forecast:

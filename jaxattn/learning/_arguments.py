@@ -1,5 +1,6 @@
 """Checking what the functions of this package are given."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxattn._numerics.arrays import as_parameter, broadcast_shape
-from jaxattn._numerics.checks import Requirement, enforce, is_concrete, on_host, spoil, whole_up_to
+from jaxattn._numerics.arrays import as_parameter, broadcast_shape, is_floating
+from jaxattn._numerics.checks import (
+    Requirement,
+    enforce,
+    guard,
+    is_concrete,
+    on_host,
+    spoil,
+    whole_up_to,
+)
 
 Rule = Callable[[str, Array], Requirement]
 
@@ -24,6 +33,19 @@ def checked(rule: Rule, name: str, value: Any) -> Array:
     requirement = rule(name, on_host(array))
     enforce([requirement])
     return array if is_concrete(array) else spoil(array, ~requirement.holds)
+
+
+def elementwise(function: Callable[..., Array], *arrays: Array) -> Array:
+    """Apply a function of each element, so that one that has failed already can still be masked."""
+    if is_concrete(arrays):
+        return function(*arrays)
+    return guard(function, functools.reduce(jnp.logical_or, map(jnp.isnan, arrays)), *arrays)
+
+
+def has_nan(tree: Any) -> Array:
+    """Say whether any argument has failed its check."""
+    floats = filter(is_floating, jax.tree.leaves(tree))
+    return jnp.stack([jnp.isnan(leaf).any() for leaf in floats]).any()
 
 
 def alike(**arrays: Array) -> list[Array]:

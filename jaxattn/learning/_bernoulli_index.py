@@ -12,8 +12,8 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxattn._numerics.arrays import longest
 from jaxattn._numerics.checks import spoil
-from jaxattn.learning._loops import longest
 
 _DEPTH_IN_HORIZONS = 11
 _MOST_NEWTON_STEPS = 40

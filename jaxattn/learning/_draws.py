@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxattn._numerics.arrays import longest
 from jaxattn._numerics.draws import uniform
-from jaxattn.learning._loops import longest
 
 
 def as_key(words: Array) -> Array:

@@ -12,8 +12,7 @@ import functools
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxattn._numerics.arrays import take
-from jaxattn.learning._loops import longest
+from jaxattn._numerics.arrays import longest, take
 from jaxattn.learning._normal import distance, log_gain
 
 _BITS = 16

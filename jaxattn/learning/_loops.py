@@ -27,20 +27,6 @@ def for_each(
     return over_batch(jax.vmap(kernel, -1, -1), arrays, ranks, how_many_fit(entries))
 
 
-@jax.custom_batching.custom_vmap
-def longest(counts: Array) -> Array:
-    """Return the largest count, over every enclosing `vmap` too.
-
-    A loop whose length differs within a batch copies its whole state at every step.
-    """
-    return counts.max(initial=0)
-
-
-@longest.def_vmap
-def _longest_of_batch(size: int, batched: list[bool], counts: Array) -> tuple[Array, bool]:
-    return longest(counts), False
-
-
 def forward_derivatives(function: Kernel, smooth: Kernel | None = None) -> Kernel:
     """Let `grad` through a loop of unknown length, for a function of a vector of a few numbers.
 

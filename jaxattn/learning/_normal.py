@@ -16,6 +16,7 @@ from numpy.polynomial import chebyshev
 
 from jaxattn._numerics.arrays import as_parameter
 from jaxattn._numerics.gauss import LOG_ROOT_TWO_PI
+from jaxattn.learning._arguments import elementwise
 
 _MIDDLE = 4.0
 
@@ -109,4 +110,4 @@ def _log_improvement(z: Array) -> Array:
 
 def log_normal_improvement(z: ArrayLike) -> Array:
     """Return the log of z Phi(z) + phi(z) = E max(z + Z, 0), for a standard normal Z."""
-    return _log_improvement(as_parameter(z))
+    return elementwise(_log_improvement, as_parameter(z))

@@ -17,9 +17,9 @@ import numpy as np
 from jax import Array, lax
 from numpy.polynomial import chebyshev
 
+from jaxattn._numerics.arrays import longest
 from jaxattn._numerics.gauss import normal_density, normal_tail, unit_quadrature
 from jaxattn._numerics.linear import matmul
-from jaxattn.learning._loops import longest
 
 _DEPTH_IN_HORIZONS = 12
 _TERMS, _POINTS, _NORMAL_REACH = 40, 34, 7.4

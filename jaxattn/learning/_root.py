@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxattn._numerics.arrays import longest
 from jaxattn._numerics.checks import spoil
 from jaxattn._numerics.linear import matmul
-from jaxattn.learning._loops import longest
 
 _PANEL, _MOST_CHECKED_IN_FULL = 64, 100
 # By now a covariance may have been promoted from float32, so it is forgiven as much.

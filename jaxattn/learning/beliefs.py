@@ -21,11 +21,20 @@ from jaxattn._numerics.checks import (
     not_negative,
     positive,
     probability,
+    shield,
     spoil,
     whole_number,
 )
 from jaxattn.learning import _draws
-from jaxattn.learning._arguments import Rule, alike, alternatives_of, by_alternative, checked
+from jaxattn.learning._arguments import (
+    Rule,
+    alike,
+    alternatives_of,
+    by_alternative,
+    checked,
+    elementwise,
+    has_nan,
+)
 from jaxattn.learning._loops import for_each
 
 LOG_TWO_PI_E = math.log(2 * math.pi * math.e)
@@ -117,11 +126,15 @@ def _update_all(belief: Belief, alternatives: Array, values: Array, noise: Array
     broadcast_shape({"the beliefs": belief.batch_shape, "the measurements": values.shape[:-1]})
 
     def kernel(alternatives: Array, values: Array, noise: Array, *fields: Array) -> Belief:
-        noises = jnp.broadcast_to(noise, belief.size)[alternatives]
-        is_nan = [jnp.isnan(array).any() for array in (values, noises, *fields)]
-        failed = (alternatives < 0).any() | jnp.stack(is_nan).any()
-        later = belief.holding(*fields).after_all(alternatives, values, noises)
-        return jax.tree.map(lambda field: spoil(field, failed), later)
+        def update(values: Array, noises: Array, *fields: Array) -> Belief:
+            return belief.holding(*fields).after_all(alternatives, values, noises)
+
+        given = (values, jnp.broadcast_to(noise, belief.size)[alternatives], *fields)
+        failed = (alternatives < 0).any() | has_nan(given)
+        later = update(*shield(given, failed))
+        # An indefinite covariance shows only now.
+        failed |= has_nan(later)
+        return jax.tree.map(lambda field: spoil(field, failed, given), later)
 
     arrays = (alternatives, values, noise, *jax.tree.leaves(belief))
     return for_each(kernel, arrays, (1, 1, 1, *belief.ranks), belief.size ** belief.ranks[-1])
@@ -157,10 +170,10 @@ class Independent(Belief):
 
     def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
         draws = jax.random.normal(key, (*shape, *self.mean.shape), self.mean.dtype)
-        return self.mean + jnp.sqrt(self.variance) * draws
+        return self.mean + elementwise(jnp.sqrt, self.variance) * draws
 
     def entropy(self) -> Array:
-        return (LOG_TWO_PI_E + jnp.log(self.variance)).sum(-1) / 2
+        return (LOG_TWO_PI_E + elementwise(jnp.log, self.variance)).sum(-1) / 2
 
     def after(self, alternative: Array, value: Array, noise_variance: Array) -> Self:
         return self.having_seen(_only(alternative, self.size), value, noise_variance)
@@ -185,6 +198,11 @@ def _gamma_entropy(shape: Array) -> Array:
     return jnp.where(shape < 30, exact, series)
 
 
+def _beta_entropy(a: Array, b: Array) -> Array:
+    parts = _gamma_entropy(jnp.stack([a, b, a + b]))
+    return parts[0] + parts[1] - parts[2] - special.digamma(a + b)
+
+
 class Beta(Belief):
     """Independent Beta(a, b) beliefs about chances. A success adds 1 to a, and a failure to b."""
 
@@ -198,13 +216,12 @@ class Beta(Belief):
     @property
     def mean(self) -> Array:
         """The mean of each chance."""
-        return self.a / (self.a + self.b)
+        return elementwise(lambda a, b: a / (a + b), self.a, self.b)
 
     @property
     def variance(self) -> Array:
         """The variance of each chance."""
-        count = self.a + self.b
-        return self.a / count * self.b / count / (count + 1)
+        return elementwise(lambda a, b: a / (a + b) * b / (a + b) / (a + b + 1), self.a, self.b)
 
     def sample(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
         return _draws.beta(
@@ -213,9 +230,7 @@ class Beta(Belief):
 
     @jax.jit
     def entropy(self) -> Array:
-        count = self.a + self.b
-        parts = _gamma_entropy(jnp.stack([self.a, self.b, count]))
-        return (parts[0] + parts[1] - parts[2] - special.digamma(count)).sum(-1)
+        return elementwise(_beta_entropy, self.a, self.b).sum(-1)
 
     def after(self, alternative: Array, value: Array, noise_variance: Array) -> Self:
         only = _only(alternative, self.size)

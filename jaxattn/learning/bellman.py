@@ -15,7 +15,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxattn._numerics.arrays import chunked_map
+from jaxattn._numerics.checks import guard
 from jaxattn._numerics.estimate import Estimate, mean_of
+from jaxattn.learning._arguments import has_nan
 from jaxattn.learning._loops import how_many_fit
 from jaxattn.learning._replications import replication_count
 from jaxattn.learning.beliefs import Beta, Running
@@ -92,7 +94,12 @@ def _induct(problem: Problem, states: _States, rule: _Rule) -> tuple[Array, Arra
 
 @eqx.filter_jit
 def _optimum(problem: Problem, states: _States) -> Optimum:
-    return Optimum(*_induct(problem, states, lambda step, wins, losses, choices: choices.max(1)))
+    def best(problem: Problem) -> Optimum:
+        return Optimum(
+            *_induct(problem, states, lambda step, wins, losses, choices: choices.max(1))
+        )
+
+    return guard(best, has_nan(problem), problem)
 
 
 def optimum(problem: Problem) -> Optimum:

@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import as_parameter, broadcast_shape
 from jaxattn._numerics.batch_last import eliminate
-from jaxattn._numerics.checks import Requirement, enforce, finite, is_concrete, spoil
+from jaxattn._numerics.checks import Requirement, enforce, finite, guard, is_concrete
 from jaxattn._numerics.linear import matmul
 from jaxattn.learning import _root
 from jaxattn.learning._arguments import checked
@@ -149,9 +149,12 @@ def _entropy(covariance: Array) -> Array:
         ]
         regular = (pivots > least).all()
         value = (LOG_TWO_PI_E + jnp.log(jnp.where(regular, pivots, 1))).sum() / 2
-        return spoil(jnp.where(regular, value, -jnp.inf), ~_root.is_plausible(matrix))
+        return jnp.where(regular, value, -jnp.inf)
 
-    return for_each(kernel, [covariance], [2], size**2)
+    def guarded(matrix: Array) -> Array:
+        return guard(kernel, ~_root.is_plausible(matrix), matrix)
+
+    return for_each(guarded, [covariance], [2], size**2)
 
 
 @jax.custom_jvp

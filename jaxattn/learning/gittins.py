@@ -20,11 +20,12 @@ from jaxattn._numerics.checks import (
     is_concrete,
     not_negative,
     positive,
+    shield,
     spoil,
     whole_number,
 )
 from jaxattn.learning import _bernoulli_index, _normal_index
-from jaxattn.learning._arguments import alike, checked
+from jaxattn.learning._arguments import alike, checked, elementwise
 from jaxattn.learning._loops import for_each, forward_derivatives
 
 MOST_DISCOUNT = 0.9999
@@ -53,7 +54,7 @@ def _bernoulli(ceilings: tuple[float, ...], a: Array, b: Array, discount: Array)
         lambda three: _bernoulli_index.index(three, ceilings, smooth=True),
     )
     entries = 16 * _bernoulli_index.band(ceilings[0])[1]
-    return spoil(for_each(kernel, [arguments], [1], entries), failed)
+    return spoil(for_each(kernel, [arguments], [1], entries), failed, (a, b, discount))
 
 
 def gittins_bernoulli(a: ArrayLike, b: ArrayLike, discount: ArrayLike) -> Array:
@@ -85,6 +86,8 @@ def gittins_bernoulli_table(
 
 @functools.partial(jax.jit, static_argnums=0)
 def _bonuses(size: int, variance: Array, noise: Array, discount: Array) -> Array:
+    cause = (variance + noise + discount)[..., None]
+    variance, noise = shield((variance, noise), jnp.isnan(cause[..., 0]))
     is_known, fewest = variance * _MOST <= noise, 1e-12 if noise.dtype == jnp.float64 else 1e-7
     count = jnp.where(is_known, _MOST, noise / jnp.where(is_known, 1, variance) + fewest)
     arguments, failed = _stand_ins(count, discount)
@@ -97,7 +100,7 @@ def _bonuses(size: int, variance: Array, noise: Array, discount: Array) -> Array
     # Noiseless measurements leave nothing to learn, which the floor on the count would blur.
     varies = varies & ((noise > 0) | (jnp.arange(size) == 0))
     change = jnp.where(varies, later * lax.rsqrt(jnp.where(varies, later + noise, 1)), 0)
-    return spoil(scaled * change, failed[..., None])
+    return spoil(scaled * change, failed[..., None], cause)
 
 
 def _checked_normal(variance: ArrayLike, noise: ArrayLike, discount: ArrayLike) -> dict[str, Array]:
@@ -131,4 +134,4 @@ def gittins_normal(
     broadcast_shape({name: array.shape for name, array in ({"mean": mean} | rest).items()})
     # Many means may share one bonus, which is the costly part.
     dtype = jnp.result_type(mean, *rest.values())
-    return mean + _bonuses(1, *cast(alike(**rest), dtype))[..., 0]
+    return elementwise(jnp.add, mean, _bonuses(1, *cast(alike(**rest), dtype))[..., 0])

@@ -12,9 +12,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import cast, common_dtype
-from jaxattn._numerics.checks import Requirement, enforce, on_host, spoil, whole_number
+from jaxattn._numerics.checks import Requirement, enforce, guard, on_host, whole_number
 from jaxattn.learning import _envelope, _root
-from jaxattn.learning._arguments import a_discount, checked
+from jaxattn.learning._arguments import a_discount, checked, elementwise
 from jaxattn.learning._loops import for_each
 from jaxattn.learning._normal import distance, log_gain
 from jaxattn.learning.beliefs import Belief, Beta, Independent
@@ -38,11 +38,10 @@ def _deviations(variance: Array, noise: Array) -> tuple[Array, Array]:
 def _independent(noise: Array, mean: Array, variance: Array) -> Array:
     deviation, _ = _deviations(variance, noise)
     gap = distance(mean, _best_other(mean)) * deviation
-    logs = log_gain(gap[None], variance[None]) - jnp.log(deviation)
-    return spoil(logs, ~(variance >= 0).all())
+    return log_gain(gap[None], variance[None]) - jnp.log(deviation)
 
 
-def _correlated(trusted: bool, noise: Array, mean: Array, covariance: Array) -> Array:
+def _correlated(noise: Array, mean: Array, covariance: Array) -> Array:
     size, order = mean.size, jnp.argsort(-mean)
     gaps = mean[order[0]] - mean[order]
     deviation, teaches = _deviations(jnp.diagonal(covariance), noise)
@@ -62,8 +61,7 @@ def _correlated(trusted: bool, noise: Array, mean: Array, covariance: Array) -> 
         # The last block is slid back to fit, and so repeats a few of the one before.
         parts = lax.map(block, jnp.minimum(jnp.arange(blocks) * width, size - width))
         logs = jnp.concatenate([parts[:-1].ravel(), parts[-1, blocks * width - size :]])
-    logs = jnp.where(teaches, logs, -jnp.inf)
-    return logs if trusted else spoil(logs, ~_root.is_plausible(covariance))
+    return jnp.where(teaches, logs, -jnp.inf)
 
 
 def _beta(repeats: int, _: Array, a: Array, b: Array) -> Array:
@@ -78,25 +76,33 @@ def _beta(repeats: int, _: Array, a: Array, b: Array) -> Array:
     counts = gain > 2 * jnp.finfo(a.dtype).eps * other
     terms = jnp.where(counts, chances + jnp.log(jnp.where(counts, gain, 1)), -jnp.inf)
     some = counts.any(1)
-    logs = jnp.where(some, jax.nn.logsumexp(jnp.where(some[:, None], terms, 0), 1), -jnp.inf)
-    return spoil(logs, ~((a > 0) & (b > 0)).all())
+    return jnp.where(some, jax.nn.logsumexp(jnp.where(some[:, None], terms, 0), 1), -jnp.inf)
+
+
+def _no_rival(_: Array, first: Array, second: Array) -> Array:
+    return jnp.full_like(first, -jnp.inf)
+
+
+def _is_valid(belief: Belief, noise: Array, first: Array, second: Array) -> Array:
+    valid = jnp.isfinite(first).all() & ~jnp.isnan(noise).any()
+    if isinstance(belief, Correlated):
+        return valid & (belief.is_trusted or _root.is_plausible(second))
+    return valid & ((first > 0) & (second > 0) if isinstance(belief, Beta) else second >= 0).all()
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def _log_gradient(belief: Belief, noise: Array, repeats: int) -> Array:
     belief, noise = cast((belief, noise), common_dtype((belief, noise)))
     kernel: Callable[..., Array] = _independent
-    if isinstance(belief, Correlated):
-        kernel = functools.partial(_correlated, belief.is_trusted)
+    if belief.size == 1:
+        kernel = _no_rival
+    elif isinstance(belief, Correlated):
+        kernel = _correlated
     elif isinstance(belief, Beta):
         kernel = functools.partial(_beta, repeats)
 
-    def one(noise: Array, first: Array, second: Array) -> Array:
-        if belief.size == 1:
-            logs = spoil(jnp.full_like(first, -jnp.inf), ~(second >= 0).all())
-        else:
-            logs = kernel(noise, first, second)
-        return spoil(logs, ~jnp.isfinite(first).all() | jnp.isnan(noise).any())
+    def one(*arrays: Array) -> Array:
+        return guard(kernel, ~_is_valid(belief, *arrays), *arrays)
 
     fields = jax.tree.leaves(belief)[:2]
     noise = noise / repeats if belief.is_normal else noise
@@ -125,7 +131,7 @@ def knowledge_gradient(
     belief: Belief, noise_variance: ArrayLike | None = None, *, repeats: int = 1
 ) -> Array:
     """Return each alternative's knowledge gradient. To rank them, use the logs."""
-    return jnp.exp(log_knowledge_gradient(belief, noise_variance, repeats=repeats))
+    return elementwise(jnp.exp, log_knowledge_gradient(belief, noise_variance, repeats=repeats))
 
 
 def discounted_count(remaining: Array, discount: Array) -> Array:
@@ -161,6 +167,8 @@ def online_knowledge_gradient(
     count, factor = on_host((remaining, discount))
     ends = (count < float("inf")) | (factor < 1)
     enforce([Requirement("remaining", count, ends, "finite when discount is 1")])
-    future = spoil(discounted_count(remaining, discount), ~jnp.asarray(ends))
+    failed = ~jnp.asarray(ends) | jnp.isnan(remaining + discount)
+    future = guard(discounted_count, failed, remaining, discount)
     gradient = knowledge_gradient(belief, noise_variance)
-    return belief.mean + future[..., None].astype(gradient.dtype) * gradient
+    parts = (belief.mean, future[..., None].astype(gradient.dtype), gradient)
+    return elementwise(lambda mean, count, gain: mean + count * gain, *parts)

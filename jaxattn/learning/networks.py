@@ -8,6 +8,7 @@ sees the costs of the arcs out of each junction on reaching it faces
 One who sees every cost before the trip takes that day's shortest path.
 """
 
+import functools
 import graphlib
 from collections.abc import Hashable, Iterable
 
@@ -18,10 +19,10 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.checks import finite, not_negative
+from jaxattn._numerics.checks import finite, guard, not_negative
 from jaxattn._numerics.estimate import Estimate
 from jaxattn._numerics.gauss import normal_tail, unit_quadrature
-from jaxattn.learning._arguments import alike, by_alternative
+from jaxattn.learning._arguments import alike, by_alternative, has_nan
 from jaxattn.learning._replications import replicate, replication_count
 
 REVEALS = ("after", "junction", "before")
@@ -128,11 +129,11 @@ def known_reveal(reveal: str) -> str:
 
 @eqx.filter_jit
 def _trip_cost(
-    key: Array, network: Network, mean: Array, variance: Array, reveal: str, replications: int
+    key: Array, network: Network, reveal: str, replications: int, mean: Array, variance: Array
 ) -> Estimate:
     if reveal != "before":
         cost = network.cost_to_go(mean, variance if reveal == "junction" else None)[0]
-        return Estimate(cost + 0 * variance.sum(), jnp.zeros_like(cost))
+        return Estimate(cost, jnp.zeros_like(cost))
     spread = jnp.sqrt(jnp.where(variance == 0, 1, variance)) * (variance != 0)
 
     def one_day(key: Array) -> Array:
@@ -163,4 +164,5 @@ def trip_cost(
         raise ValueError("mean and variance take no batch axes")
     mean, variance = alike(mean=jnp.broadcast_to(mean, size), variance=variance)
     replications = replication_count(replications)
-    return _trip_cost(key, network, mean, variance, known_reveal(reveal), replications)
+    cost = functools.partial(_trip_cost, key, network, known_reveal(reveal), replications)
+    return guard(cost, has_nan((mean, variance)), mean, variance)

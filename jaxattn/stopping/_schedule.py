@@ -24,6 +24,7 @@ class Schedule(eqx.Module):
     cost: TimeFunction | Array
     variance: TimeFunction
     deadline: Array
+    failed: Array | bool = False  # if so, the rates are stand-ins that are quick to solve for
 
     def time(self, x: Array) -> Array:
         return 1 / (jnp.exp(-x) + 1 / self.deadline)
@@ -50,7 +51,7 @@ class Schedule(eqx.Module):
         variance, rho, cost = (
             jnp.asarray(a, t.dtype).reshape(t.shape) for a in jax.vmap(at)(t.ravel())
         )
-        return variance, rho, cost
+        return variance, jnp.where(self.failed, 1, rho), jnp.where(self.failed, 1, cost)
 
     def mesh(self, count: int) -> Array:
         """Return `count` values of x, closest where the boundary is hardest to follow."""

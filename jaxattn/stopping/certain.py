@@ -4,6 +4,7 @@ The values are (d, 0) or (0, d), equally likely. With s^2 = 2*noise^2, it is bes
 the signals differ by x*s^2/(2d), where x + sinh(x) = d^3/(cost*s^2).
 """
 
+from collections.abc import Callable
 from typing import ClassVar, Self
 
 import equinox as eqx
@@ -14,7 +15,7 @@ from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import as_parameter
 from jaxattn._numerics.boundary import Boundary
-from jaxattn._numerics.checks import Requirement, all_hold, positive, spoil
+from jaxattn._numerics.checks import Requirement, all_hold, guard, positive
 
 
 @jax.custom_jvp
@@ -50,27 +51,45 @@ class CertainDifference(Boundary):
     def requirements(self) -> list[Requirement]:
         return [positive(name, getattr(self, name)) for name in ("cost", "difference", "noise")]
 
+    def _answer(self, quantity: Callable[[Self], Array]) -> Array:
+        return guard(quantity, ~all_hold(self.requirements()), self)
+
     @property
     def log_odds(self) -> Array:
         """The log odds of being right at which to stop."""
-        target = self.difference**3 / (2 * self.cost * self.noise**2)
-        return spoil(_root(target), ~all_hold(self.requirements()))
+        return self._answer(_log_odds)
 
     def first_height(self) -> Array:
-        return self.log_odds * self.noise**2 / self.difference
+        return self._answer(_height)
 
     def __call__(self, t: ArrayLike) -> Array:
         return self.first_height() + jnp.zeros_like(as_parameter(t))
 
     def value(self) -> Array:
         """Return the expected payoff, above the average of the two values."""
-        edge = jnp.tanh(self.log_odds / 2)
-        return edge * (self.difference / 2 - self.cost * self.first_height() / self.difference)
+        return self._answer(_value)
 
     def regret(self) -> Array:
         """Return the value forgone by wrong choices, plus the cost of time."""
-        time = self.first_height() / self.difference * jnp.tanh(self.log_odds / 2)
-        return self.difference * jax.nn.sigmoid(-self.log_odds) + self.cost * time
+        return self._answer(_regret)
 
     def scaled(self, factor: Array) -> Self:
         return type(self)(factor * self.cost, factor * self.difference, factor * self.noise)
+
+
+def _log_odds(rule: CertainDifference) -> Array:
+    return _root(rule.difference**3 / (2 * rule.cost * rule.noise**2))
+
+
+def _height(rule: CertainDifference) -> Array:
+    return _log_odds(rule) * rule.noise**2 / rule.difference
+
+
+def _value(rule: CertainDifference) -> Array:
+    edge = jnp.tanh(_log_odds(rule) / 2)
+    return edge * (rule.difference / 2 - rule.cost * _height(rule) / rule.difference)
+
+
+def _regret(rule: CertainDifference) -> Array:
+    time = _height(rule) / rule.difference * jnp.tanh(_log_odds(rule) / 2)
+    return rule.difference * jax.nn.sigmoid(-_log_odds(rule)) + rule.cost * time

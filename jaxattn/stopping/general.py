@@ -13,16 +13,18 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.arrays import as_parameter, cast, common_dtype
+from jaxattn._numerics.arrays import as_parameter, cast, common_dtype, frozen
 from jaxattn._numerics.checks import (
     Requirement,
     all_hold,
+    as_cause,
     enforce,
     finite,
     is_concrete,
     not_negative,
     on_host,
     positive,
+    shield,
     spoil,
     whole_number,
 )
@@ -69,6 +71,7 @@ class Solution(Solved):
     _shift: Array
     _places: Array
     _table: Array  # log k, then the profile over k, at each time
+    _cause: Array  # depends on all of the problem, to carry a failure's derivative
 
     def _row(self, t: Array, columns: slice, error: Array) -> tuple[Array, Array]:
         """Interpolate by cubics with continuous slopes. Also say where that is inaccurate."""
@@ -113,22 +116,32 @@ def _boundary(solution: Solution, t: Array) -> tuple[Array, Array, Array]:
     left = jnp.where(after & (t < end), (end - t) / floored(end - last), 1)
     closing = jnp.where(t < schedule.deadline, jnp.exp(row[..., 0]) * jnp.sqrt(left), 0)
     boundary = jnp.where(after & ~has_end, steady, closing)
-    return boundary, inaccurate | (t < 0), (cost == 0) & (rho > 0) & (t < schedule.deadline)
+    return boundary, inaccurate, (cost == 0) & (rho > 0) & (t < schedule.deadline)
 
 
 @eqx.filter_jit
 def _belief(solution: Solution, t: Array) -> Array:
-    boundary, inaccurate, free = _boundary(solution, t.astype(solution.times.dtype))
-    return jnp.where(free, jnp.inf, spoil(boundary, inaccurate & ~free))
+    t, invalid = t.astype(solution.times.dtype), solution.status == Status.BAD_PROBLEM
+    failed = invalid | ~(t >= 0)
+    boundary, inaccurate, free = _boundary(shield(solution, invalid), jnp.where(failed, 0, t))
+    boundary = jnp.where(free, jnp.inf, boundary)
+    return spoil(boundary, failed | inaccurate & ~free, (solution._cause, t))
 
 
 @eqx.filter_jit
 def _value(solution: Solution, difference: Array, t: Array) -> Array:
     size, t = jnp.broadcast_arrays(*cast((jnp.abs(difference), t), solution.times.dtype))
+    causes, invalid = (solution._cause, size, t), solution.status == Status.BAD_PROBLEM
+    failed = invalid | ~((t >= 0) & (size < jnp.inf))
+    solution, size, t = (
+        shield(solution, invalid),
+        jnp.where(failed, 0, size),
+        jnp.where(failed, 0, t),
+    )
     boundary = _boundary(solution, t)[0]
     profile, inaccurate = solution._row(t, slice(1, None), solution._premium_error)
     premium = boundary * _profile.evaluate(profile, size / floored(boundary))
-    return spoil((size + jnp.maximum(premium, 0)) / 2, inaccurate | (t < 0))
+    return spoil((size + jnp.maximum(premium, 0)) / 2, failed | inaccurate, causes)
 
 
 def _both_meshes(schedule: Schedule, x: Array, points: int) -> tuple[Marched, Marched]:
@@ -160,9 +173,15 @@ def _requirements(schedule: Schedule, t: Array) -> list[Requirement]:
 
 
 @eqx.filter_jit
-def _solve(schedule: Schedule, resolution: int) -> tuple[Solution, list[Requirement]]:
-    dtype = schedule.deadline.dtype
-    x = schedule.mesh(2 * _INTERVALS * resolution + 1)
+def _solve(given: Schedule, resolution: int) -> tuple[Solution, list[Requirement]]:
+    dtype = given.deadline.dtype
+    x = given.mesh(2 * _INTERVALS * resolution + 1)
+    checks = frozen(_requirements(given, lax.stop_gradient(given.time(x))))
+    failed = ~all_hold(checks) | (not callable(given.cost) and ~(given.cost > 0))
+    # The user's functions are asked only about real times, or their derivatives would be NaN.
+    x = jnp.where(failed, jnp.linspace(-1, 1, x.size, dtype=dtype), x)
+    functions = shield((given.cost, given.variance), failed)
+    schedule = Schedule(*functions, jnp.where(failed, jnp.inf, given.deadline), failed)
     fine, coarse = _both_meshes(schedule, x, 36 + 4 * resolution if dtype == jnp.float64 else 24)
     tables = [
         jnp.column_stack([jnp.log(run.boundary), run.profile / run.boundary[:, None]])
@@ -186,15 +205,15 @@ def _solve(schedule: Schedule, resolution: int) -> tuple[Solution, list[Requirem
     unsteady = jnp.abs(4 * cost[-1] * fine.boundary[-1] / floored(rho[-1]) - 1) > _TOLERANCE
     error = error.at[-1].add((schedule.deadline == jnp.inf) & unsteady & (rho[-1] > 0))
 
-    checks = _requirements(schedule, schedule.time(x))
-    failed = ~all_hold(checks) | (not callable(schedule.cost) and ~(schedule.cost > 0))
+    # Only a function's values lead to what it closes over.
+    cause = as_cause((given, Schedule(*functions, given.deadline).rates(lax.stop_gradient(t))))
     shift = lax.stop_gradient(t[4])
     places = jnp.log(t + shift) + jnp.log1p(jnp.exp(x[::2]) / schedule.deadline)
     errors = lax.stop_gradient(spoil(jnp.stack([error * (cost > 0), premium_error]), failed))
     inaccurate = ~(errors[0] <= _TOLERANCE).all()
     status = first_fault(0, {Status.BAD_PROBLEM: failed, Status.NOT_CONVERGED: inaccurate})
-    table = tables[0] + change
-    return Solution(t, errors[0], status, errors[1], schedule, shift, places, table), checks
+    private = (errors[1], schedule, shift, places, tables[0] + change, cause)
+    return Solution(t, errors[0], status, *private), checks
 
 
 def solve(

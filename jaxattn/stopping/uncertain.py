@@ -27,9 +27,11 @@ from jaxattn._numerics.checks import (
     all_hold,
     enforce,
     finite,
+    guard,
     not_negative,
     on_host,
     positive,
+    shield,
     spoil,
 )
 from jaxattn.stopping import _canonical
@@ -135,20 +137,20 @@ class UncertainDifference(GentleBoundary):
 
     def variance(self, t: ArrayLike) -> Array:
         """Return the posterior variance of the difference in value."""
-        return 2 * self.prior_sd**2 / (1 + as_parameter(t) / self.prior_time)
+        return _evaluate(_variance, self, as_parameter(t))
 
     def start(self, difference: ArrayLike) -> Array:
         """Return the DDM's start for this difference of prior means."""
-        return as_parameter(difference) * self.prior_time
+        return self._answer(_start, 0.0, difference)
 
     def hyperbolic(self) -> tuple[Array, Array]:
         """Return g and h of the hyperbola 1/(g + h*t), to which b* tends from below."""
-        return 2 * self.cost / self.prior_sd**2, 2 * self.cost / self.noise**2
+        return guard(_hyperbola, ~all_hold(self.requirements()), self)
 
     @property
     def peak_time(self) -> Array:
         """The time at which b* is highest."""
-        return self.prior_time * jnp.maximum(self._first_u / PEAK_U - 1, 0)
+        return self._answer(_peak_time, 0.0)
 
     @property
     def monotone(self) -> Array:
@@ -163,7 +165,7 @@ class UncertainDifference(GentleBoundary):
 
     def bend(self, t: Array, height: Array, slope: Array) -> Bend:
         cube = self._first_u**3
-        shape = OptimalShape(1 / self.hyperbolic()[0], 1 / (self.prior_time * cube), cube)
+        shape = OptimalShape(1 / _hyperbola(self)[0], 1 / (self.prior_time * cube), cube)
         return shape.bend(t, height, slope)
 
 
@@ -172,11 +174,31 @@ def _evaluate(
     quantity: Callable[..., Array], rule: UncertainDifference, t: Array, *rest: Array
 ) -> Array:
     rule, t, rest = cast((rule, t, rest), common_dtype((rule, t, rest)))
-    return spoil(quantity(rule, t, *rest), ~all_hold(rule.requirements()) | (t < 0))
+    invalid = ~all_hold(rule.requirements())
+    unasked = ~((t >= 0) & all_hold([finite("difference", value) for value in rest]))
+    # Bad arguments get stand-ins, since shielding the rule from each would repeat its work.
+    arguments = [jnp.where(unasked, 0, shield(value, invalid)) for value in (t, *rest)]
+    return spoil(quantity(shield(rule, invalid), *arguments), invalid | unasked, (rule, t, rest))
+
+
+def _hyperbola(rule: UncertainDifference) -> tuple[Array, Array]:
+    return 2 * rule.cost / rule.prior_sd**2, 2 * rule.cost / rule.noise**2
+
+
+def _variance(rule: UncertainDifference, t: Array) -> Array:
+    return 2 * rule.prior_sd**2 / (1 + t / rule.prior_time)
+
+
+def _start(rule: UncertainDifference, _: Array, difference: Array) -> Array:
+    return difference * rule.prior_time
+
+
+def _peak_time(rule: UncertainDifference, _: Array) -> Array:
+    return rule.prior_time * jnp.maximum(rule._first_u / PEAK_U - 1, 0)
 
 
 def _signal(rule: UncertainDifference, t: Array) -> Array:
-    g, h = rule.hyperbolic()
+    g, h = _hyperbola(rule)
     return rule._ratio(t) / (g + h * t)
 
 
@@ -193,7 +215,7 @@ def _regret(rule: UncertainDifference, t: Array, difference: Array) -> Array:
 
 def _value(rule: UncertainDifference, t: Array, difference: Array) -> Array:
     size, boundary, u = jnp.abs(difference), _belief(rule, t), rule._u(t)
-    premium = gain_of_learning(size, rule.variance(t)) / 2 - _regret(rule, t, difference)
+    premium = gain_of_learning(size, _variance(rule, t)) / 2 - _regret(rule, t, difference)
     # With little left to learn those two cancel, and the boundary is as good as constant.
     steady = (boundary - size) ** 2 / (4 * boundary)
     premium = jnp.where(u**3 < jnp.finfo(u.dtype).eps ** 0.6, steady, premium)
