@@ -108,6 +108,7 @@ SLOW = {
     "myopic": (lambda s, x: attention.myopic_sequence(*prior(s, x), 2).variances[1], 5),
     "payoffs": (lambda s, x: providers.payoffs(*prior(s, x), 1.0, s)[0], 5),
     "stopping.solve": (stopped, -1),
+    "implied_cost": (lambda s, x: stopping.implied_cost([s, 1, x], [0, 1, 2], prior_sd=s)[1], -1),
     "correlated": (lambda s, x: learning.knowledge_gradient(correlated(s, x), s)[0], 5),
     "correlated update": (lambda s, x: correlated(s, x).update(0, s, s).mean[1], 5),
     "gittins_normal": (lambda s, x: learning.gittins_normal(s, x, s, 0.5), -1),

@@ -240,11 +240,13 @@ def test_gradients_of_the_general_solver():
 
 @pytest.mark.parametrize("problem", ["prior_sd", "difference"])
 @pytest.mark.slow
-def test_implied_cost_makes_the_boundary_optimal(problem):
+def test_implied_cost_makes_the_boundary_optimal_on_a_grid(problem):
     """Backward induction on a dense grid of signals, with the cost that was found."""
     times, z = np.array([0, 0.2, 0.5, 0.6, 1.2, 2]), np.linspace(-9, 9, 3001)
     heights, noise, size = 1 + 0.4 * np.sin(3 * times), 0.8, 1.1
-    costs = np.diff(stopping.implied_cost(heights, times, **{problem: size}, noise=noise))
+    costs = np.diff(
+        stopping.implied_cost(heights, times, **{problem: size}, noise=noise, discrete=True)
+    )
 
     def outlook(t):
         """The payoff of stopping, and the prior's density of z over Brownian motion's."""
@@ -265,13 +267,33 @@ def test_implied_cost_makes_the_boundary_optimal(problem):
         value = stop + np.maximum(premium, 0)
 
 
-def test_the_optimal_boundary_implies_its_own_cost():
-    rule, times = stopping.UncertainDifference(0.1, 1.0, 1.0), np.arange(0, 8, 0.01)
+@pytest.mark.slow
+@pytest.mark.parametrize(("cost", "prior_sd", "noise"), [(0.05, 1, 1), (0.01, 3, 0.5), (1, 0.3, 1)])
+def test_the_optimal_boundary_implies_its_own_cost(cost, prior_sd, noise):
+    rule, times = stopping.UncertainDifference(cost, prior_sd, noise), np.linspace(0, 3, 31)
+    found = stopping.implied_cost(rule, times, prior_sd=prior_sd, noise=noise)
+    assert_allclose(np.diff(found) / np.diff(times), cost, rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_heights_imply_the_cost_in_continuous_time():
+    times = np.linspace(0, 3, 31)
+    found = stopping.implied_cost(stopping.UncertainDifference(0.05, 1)(times), times, prior_sd=1)
+    assert_allclose(np.diff(found) / 0.1, 0.05, rtol=3e-3)
+    assert_allclose(stopping.implied_cost(20 + 0 * times, times, prior_sd=1), 0, atol=1e-8)
+    # A line that closes at the last time takes an infinite cost to explain.
+    closing = stopping.implied_cost(3 - times, times, prior_sd=1)
+    assert np.flatnonzero(np.isnan(closing)).tolist() == [30]
+
+
+@pytest.mark.slow
+def test_implied_cost_is_the_limit_of_a_fine_grid():
+    times, given = np.arange(0, 6, 0.01), {"difference": 1.1, "noise": 0.8}
+    found = stopping.implied_cost(lambda t: 1 + 0.3 * jnp.sin(2 * t), times[:201:20], **given)
     # Looking only at intervals acts like a boundary that is further out.
-    heights = rule(times) - 0.5826 * np.sqrt(2 * 0.01)
-    assert_allclose(
-        stopping.implied_cost(heights, times, prior_sd=1)[:400], 0.1 * times[:400], rtol=3e-3
-    )
+    heights = 1 + 0.3 * np.sin(2 * times) - 0.5826 * 0.8 * np.sqrt(2 * 0.01)
+    expected = stopping.implied_cost(heights, times, discrete=True, **given)[:201:20]
+    assert_allclose(found, expected, rtol=1e-2)
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,7 @@ class Marched(NamedTuple):
     doubt: Array  # the boundary's relative error from a cost too small for this precision
 
 
-class _Later(NamedTuple):
+class Later(NamedTuple):
     """The last two boundaries and profiles, and their weights in P."""
 
     boundary: Array
@@ -54,6 +54,16 @@ class _Later(NamedTuple):
         """Return each profile's part of P, at its row of x."""
         share = x / self.boundary[:, None]
         return self.weight[:, None] * _profile.evaluate(self.profile[:, None], share)
+
+    def integral(self, k: Array, r: Array) -> tuple[Array, Array]:
+        """Return an anchor, and 2r/exp(r*anchor) times the integral of cosh(r*x)*P up to k."""
+        nodes, weights = (a.astype(k.dtype) for a in _QUADRATURE)
+        anchor = jnp.minimum(k, self.boundary.max())
+        top = jnp.minimum(k, self.boundary)[:, None]
+        width = jnp.minimum(top, _DEPTH / r)
+        x, depth = top - width * nodes, anchor - top + width * nodes
+        kernel = jnp.exp(-r * depth) + jnp.exp(-r * (anchor + x))
+        return anchor, r * (width * weights * kernel * self.at(x)).sum()
 
 
 @functools.cache
@@ -67,15 +77,25 @@ def _modes(count: int) -> tuple[np.ndarray, ...]:
     return rates.real, extend @ shapes.real, inverse, inverse @ (1 - _profile.points(count)[1:-1])
 
 
-def _improved(k: Array, later: _Later, r: Array, q: Array) -> Array:
+def backward_weights(stretch: Array) -> tuple[Array, Array]:
+    """Return the weight of the step before, and the share of its own length that a step takes."""
+    # Two-step backward differences are stable only if steps grow slowly.
+    stretch = jnp.where(stretch < 2.2, stretch, 0)
+    return stretch**2 / (1 + 2 * stretch), (1 + stretch) / (1 + 2 * stretch)
+
+
+def next_profile(source: Array, k: Array, r: Array) -> Array:
+    """Solve U - U_xx/r^2 = source, given at the inner points, with U_x(0) = -1 and U(k) = 0."""
+    count = len(source) + 2
+    rates, shapes, inverse, ramp = (a.astype(k.dtype) for a in _modes(count))
+    damping = 1 / (1 + rates / (r * k) ** 2)
+    points = _profile.points(count).astype(k.dtype)
+    return matmul(shapes, (matmul(inverse, source) - k * ramp) * damping) + k * (1 - points)
+
+
+def _improved(k: Array, later: Later, r: Array, q: Array) -> Array:
     """Take a Newton step on sinh(r*k) = (1/r + r * the integral of cosh(r*x)*P)/q."""
-    nodes, weights = (a.astype(k.dtype) for a in _QUADRATURE)
-    anchor = jnp.minimum(k, later.boundary.max())
-    top = jnp.minimum(k, later.boundary)[:, None]
-    width = jnp.minimum(top, _DEPTH / r)
-    x, depth = top - width * nodes, anchor - top + width * nodes
-    kernel = jnp.exp(-r * depth) + jnp.exp(-r * (anchor + x))
-    integral = r * (width * weights * kernel * later.at(x)).sum()
+    anchor, integral = later.integral(k, r)
     any_left = integral > jnp.finfo(k.dtype).tiny
     level = jnp.where(any_left, r * anchor + jnp.log(jnp.where(any_left, integral, 2) / 2), -1e30)
     level = jnp.logaddexp(level, -jnp.log(r)) - jnp.log(q)
@@ -92,7 +112,7 @@ def _improved(k: Array, later: _Later, r: Array, q: Array) -> Array:
     return k - jnp.where(later.weight[0] > 0, jnp.minimum(fall, 2), fall) / r
 
 
-def _boundary(later: _Later, r: Array, q: Array) -> Array:
+def _boundary(later: Later, r: Array, q: Array) -> Array:
     fixed = lax.stop_gradient((later, r, q))
     tolerance = float(jnp.finfo(r.dtype).eps) ** 0.5
 
@@ -122,17 +142,15 @@ class _State(NamedTuple):
 def march(steps: Steps, count: int) -> Marched:
     """Take the steps, with profiles held at `count` points."""
     dtype = steps.cost.dtype
-    rates, shapes, inverse, ramp = (a.astype(dtype) for a in _modes(count))
     points = _profile.points(count).astype(dtype)
     least_cost, free_reach = (1e-10, 6.0) if dtype == jnp.float64 else (1e-4, 4.5)
 
     @jax.checkpoint
     def advance(state: _State, step: Steps) -> tuple[_State, Marched]:
-        # Two-step backward differences are stable only if steps grow slowly.
-        stretch, goes_on = jnp.where(step.stretch < 2.2, step.stretch, 0), step.stretch < jnp.inf
-        memory, length = stretch**2 / (1 + 2 * stretch), (1 + stretch) / (1 + 2 * stretch)
+        memory, length = backward_weights(step.stretch)
+        goes_on = step.stretch < jnp.inf
         weight = jnp.where(goes_on, jnp.stack([1 + memory, -memory]), 0)
-        later = _Later(state.boundary, state.profile, weight)
+        later = Later(state.boundary, state.profile, weight)
         r, q = jnp.sqrt(2 / (length * step.variance)), length * step.cost
 
         # While time is as good as free, the boundary only has to stay out of reach.
@@ -145,8 +163,7 @@ def march(steps: Steps, count: int) -> Marched:
         k = paid + free * free_reach * jnp.sqrt(jnp.where(free, free_variance, 1))
 
         source = later.at(jnp.stack([k * points[1:-1]] * 2)).sum(0) - q
-        damping = 1 / (1 + rates / (r * k) ** 2)
-        profile = matmul(shapes, (matmul(inverse, source) - k * ramp) * damping) + k * (1 - points)
+        profile = next_profile(source, k, r)
         doubt = jnp.where(free, 1, least / (10 * jnp.where(free, 1, step.cost)))
         latest = jnp.where(goes_on, state.boundary[0], k), goes_on * state.profile[0]
         pairs = jnp.stack([k, latest[0]]), jnp.stack([profile, latest[1]])

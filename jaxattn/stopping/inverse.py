@@ -1,7 +1,8 @@
-"""The cost of time that makes a given boundary optimal, when stopping is allowed on a grid.
+"""The cost of time that makes a given boundary optimal.
 
 Going backward, each interval costs just what continuing is worth at the boundary. That worth
-falls as the signal moves away from 0, so the decision maker continues exactly inside it.
+falls as the signal moves away from 0, so the decision maker continues exactly inside it. The steps
+here are for stopping on a grid of times, and those of `_implied` for stopping at any time.
 """
 
 from collections.abc import Callable
@@ -11,15 +12,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import as_parameter, cast, common_dtype
-from jaxattn._numerics.checks import Requirement, all_hold, enforce, on_host, positive, spoil
+from jaxattn._numerics.checks import (
+    Requirement,
+    as_cause,
+    enforce,
+    is_concrete,
+    not_negative,
+    on_host,
+    positive,
+    shield,
+    spoil,
+    whole_number,
+)
+from jaxattn._numerics.functions import as_tree, refreshed
 from jaxattn._numerics.gauss import normal_density, normal_tail, unit_quadrature
-from jaxattn.stopping import _profile
+from jaxattn.stopping import _implied, _profile
 from jaxattn.stopping._premium import gain_of_learning
 
 _POINTS, _REACH = 96, 7.0
+_INTERVALS, _HIGHEST_RESOLUTION = 256, 16
 _QUADRATURE = unit_quadrature(48)
 
 
@@ -78,17 +93,24 @@ def implied_cost(
     prior_sd: ArrayLike | None = None,
     difference: ArrayLike | None = None,
     noise: ArrayLike = 1.0,
+    discrete: bool = False,
+    resolution: int = 1,
 ) -> Array:
     """Return the total cost, from the first of `times` to each, under which a boundary is best.
 
-    The decision maker may stop only at these times, and must stop by the last.
+    The decision maker may stop at any moment, so the boundary after the last time matters too.
+    A total whose estimated error is over 1e-3 of it is NaN.
 
     Args:
         boundary: On the difference of the two signals: a function, or a height for each time.
+            Heights are joined smoothly, and go on as a hyperbola or, if they end rising, a line.
+            A last height of 0 is a deadline.
         times: In increasing order.
         prior_sd: Give this for the uncertain-difference problem,
         difference: or this for the certain-difference one.
         noise: The volatility of each option's signal.
+        discrete: Stopping is allowed only at these times, and is forced at the last.
+        resolution: Multiplies the steps. Concrete inputs are solved again, finer, if need be.
     """
     if (prior_sd is None) == (difference is None):
         raise ValueError("give either prior_sd or difference")
@@ -96,6 +118,7 @@ def implied_cost(
     size, noise, times = map(
         as_parameter, (prior_sd if difference is None else difference, noise, times)
     )
+    resolution = whole_number("resolution", resolution, _HIGHEST_RESOLUTION)
     if times.ndim != 1 or times.size < 2 or size.ndim or noise.ndim:
         raise ValueError(f"times must list at least two times, and {name} and noise be numbers")
     heights = as_parameter(jax.vmap(boundary)(times) if callable(boundary) else boundary)
@@ -108,11 +131,30 @@ def implied_cost(
             Requirement("times", times[:1], times[:1] >= 0, "0 or more"),
             Requirement("times", times[1:], in_order, "finite and increasing"),
             positive("boundary", heights[:-1]),
+            not_negative("the last height", heights[-1]),
             positive(name, size),
             positive("noise", noise),
         ]
 
-    arrays = (times, heights.at[-1].set(heights[-2]), size, noise)
+    # A function may have closed by the last time, and need not be defined there.
+    last = heights[-2] if discrete or callable(boundary) else heights[-1]
+    arrays = (times, heights.at[-1].set(last), size, noise)
+    arrays = cast(arrays, common_dtype(arrays))
     enforce(requirements(*on_host(arrays)))
-    costs = jax.jit(_costs, static_argnums=0)(look, *cast(arrays, common_dtype(arrays)))
-    return spoil(costs, ~all_hold(requirements(*arrays)).all())
+    failed = ~jnp.stack([each.holds.all() for each in requirements(*arrays)]).all()
+    cause, (times, heights, size, noise) = as_cause(arrays), shield(arrays, failed)
+    if discrete:
+        costs = jax.jit(_costs, static_argnums=0)(look, times, heights, size, noise)
+        return spoil(costs, failed, cause)
+
+    evidence = _implied.Evidence(noise, *((size, None) if difference is None else (None, size)))
+    if callable(boundary):
+        function, intervals = refreshed(as_tree(boundary)), _INTERVALS
+    else:
+        function, intervals = Partial(_implied.through, times, heights), max(_INTERVALS, times.size)
+    for factor in (1, 4):
+        steps = factor * resolution * intervals
+        costs, inaccurate = _implied.total_costs(function, evidence, times, failed, steps)
+        if not (is_concrete(inaccurate) and inaccurate.any()):
+            break
+    return spoil(costs, failed | inaccurate, cause)
