@@ -12,9 +12,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from comparisons import assert_allclose, assert_array_equal
+from scipy import stats
 from typer.testing import CliRunner
 
+from jaxattn import learning
 from jaxattn.cli import learn
+from jaxattn.cli.learn_runs import paying_run
 from jaxattn.tables import alternatives, measurements
 from jaxattn.tables.layout import Request
 
@@ -147,6 +150,72 @@ def test_a_run_of_measurements_may_pay_where_one_does_not(run):
     assert "Use next: new" in run("next --remaining 1e30", noisy).stdout
     said = run("next --beta a b --cost 1e-4", CHANCES).stdout
     assert re.search("No single measurement can change the choice.\nBut go on: measuring new", said)
+
+
+def test_a_very_long_run_may_pay(run):
+    said = run("next --beta a b --cost 1e-9", "page,a,b\nold,501,9501\nnew,531,9471\n").stdout
+    assert "But go on: measuring" in said
+
+
+def beta_binomial_means(a, b, repeats):
+    wins = np.arange(repeats + 1)
+    return (a + wins) / (a + b + repeats), stats.betabinom.pmf(wins, repeats, a, b)
+
+
+@pytest.mark.parametrize(
+    ("a", "b"), [([501, 531], [9501, 9471]), ([0.3, 900], [2e5, 1e8]), ([3, 8], [9, 8])]
+)
+def test_beta_runs_pay_up_to_the_best_rate_of_any_length(a, b):
+    belief, (a, b) = learning.Beta(a, b), np.array([a, b], float)
+
+    def gain(which, repeats):
+        means, chances = beta_binomial_means(a[which], b[which], repeats)
+        now = a / (a + b)
+        return chances @ np.maximum(
+            (means - now[1 - which]) * np.sign(now[1 - which] - now[which]), 0
+        )
+
+    lengths = np.unique(np.geomspace(1, (a + b).min() * 8, 60).astype(int))
+    rate = max(gain(which, n) / n for which in (0, 1) for n in lengths[lengths < 3e5])
+    found = paying_run(belief, None, 0.995 * rate)
+    assert_allclose(found.value, gain(*found.alternatives, found.repeats), rtol=1e-3)
+    assert paying_run(belief, None, 3 * rate) is None
+
+
+def test_a_run_on_two_alternatives_may_pay_where_none_on_one_does():
+    belief = learning.Beta([501, 600], [9501, 9402])
+    found = paying_run(belief, None, 1e-12)
+    (lead, first), (rival, second) = (
+        beta_binomial_means(belief.a[i].item(), belief.b[i].item(), found.repeats)
+        for i in found.alternatives
+    )
+    expected = sum(
+        chance * (first @ np.maximum(mean - lead, 0))
+        for mean, chance in zip(rival[second > 1e-16], second[second > 1e-16], strict=True)
+    )
+    assert_allclose(found.value, expected, rtol=1e-3)
+    assert found.value > 2e-12 * found.repeats
+
+
+@pytest.mark.parametrize("shared", [None, 0.4])
+def test_normal_runs_pay_up_to_the_best_rate_of_any_length(shared):
+    covariance, noise = np.array([[1, shared or 0], [shared or 0, 1.5]]), np.array([1e8, 2e8])
+    belief = learning.Independent([3, 0], [1, 1.5])
+    belief = learning.Correlated([3, 0], covariance) if shared else belief
+
+    def rate(which, repeats):
+        news = covariance[which] @ [1, -1]
+        totals = (covariance + np.diag(noise / repeats))[np.ix_(which, which)]
+        z = 3 / np.sqrt(news @ np.linalg.solve(totals, news))
+        return 3 * (stats.norm.pdf(z) / z - stats.norm.sf(z)) / (len(which) * repeats)
+
+    for choices in ([[0], [1]], [[0, 1]]):
+        best = max(rate(which, n) for which in choices for n in np.geomspace(1e7, 1e10, 300))
+        found = paying_run(belief, noise, 0.995 * best)
+        assert list(found.alternatives) in choices
+        measurements = len(found.alternatives) * found.repeats
+        assert_allclose(found.value / measurements, rate(list(found.alternatives), found.repeats))
+    assert paying_run(belief, noise, 1.005 * best) is None
 
 
 def test_compare_against_known_chances_when_lower_is_better(run):

@@ -9,6 +9,7 @@ import pandas as pd
 
 from jaxattn import learning
 from jaxattn.cli.common import printable
+from jaxattn.cli.learn_runs import paying_run
 from jaxattn.plot import learning as plots
 from jaxattn.plot.common import png_bytes
 from jaxattn.tables.alternatives import Alternatives
@@ -17,7 +18,6 @@ from jaxattn.tables.writing import csv_bytes
 
 OUTPUT_FILES = ("next.png", "next.txt", "next.csv")
 _MOST_SHOWN = 15
-_RUNS = [2**power for power in range(1, 11)]
 
 
 def upside_down(belief: learning.Belief) -> learning.Belief:
@@ -81,18 +81,6 @@ class Advice:
         first, *rest = (self.alternatives.names[i] for i in tied)
         return f"{first} (tied with {listing(rest)})" if rest else first
 
-    def _runs(self) -> Iterator[tuple[int, int, float]]:
-        """For longer and longer runs on one alternative, yield the best and its value."""
-        for repeats in _RUNS:
-            # No run is worth more than learning every value exactly.
-            if repeats * (self.cost or 0) > self.spreads.sum():
-                return
-            if self.noise is None:
-                values = learning.knowledge_gradient(self.belief, repeats=repeats)
-            else:
-                values = learning.knowledge_gradient(self.belief, self.noise / repeats)
-            yield repeats, int(np.argmax(values)), float(np.max(values))
-
     def _offline(self) -> Iterator[str]:
         best, cost = self.logs.max(), self.cost or 0
         if best > -math.inf:
@@ -107,16 +95,20 @@ class Advice:
             yield f"It is not worth its cost of {rounded(cost)}."
         else:
             yield "No single measurement can change the choice."
-        # Information is not concave: several measurements may pay where one does not.
-        paying = [run for run in self._runs() if run[2] > run[0] * cost]
-        if not paying:
-            yield f"Nor does it pay to measure any one of them 2, 4, ... or {_RUNS[-1]:,} times."
+        run = paying_run(self.belief, self.noise, cost)
+        if run is None:
+            yield (
+                "Nor does it pay to measure any one of them many times, alone or along with the "
+                "best now."
+            )
             return
-        repeats, which, value = max(paying, key=lambda run: run[2] / run[0])
-        price = f", for a cost of {rounded(repeats * cost)}" if cost else ""
+        names = [self.alternatives.names[i] for i in run.alternatives]
+        pair = len(names) > 1
+        price = f", for a cost of {rounded(len(names) * run.repeats * cost)}" if cost else ""
         yield (
-            f"But go on: measuring {self.alternatives.names[which]} {repeats:,} times is expected "
-            f"to improve the final choice by {rounded(value)}{price}."
+            f"But go on: measuring {' and '.join(names)} {counted(run.repeats, 'time')}"
+            f"{' each' * pair} is expected to improve the final choice by {'at least ' * pair}"
+            f"{rounded(run.value)}{price}."
         )
 
     def words(self) -> str:
