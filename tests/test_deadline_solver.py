@@ -286,3 +286,30 @@ def test_with_no_time_left_one_declares():
 def test_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call(random_problem(2))
+
+
+@pytest.mark.slow
+def test_a_long_horizon_is_solved_only_until_it_settles():
+    def stated(sample_cost):
+        kernels = [[0.9, 0.1], [0.3, 0.7]], [[0.7, 0.3], [0.1, 0.9]]
+        costs = {"false_alarm_cost": 10, "miss_cost": 12, "delay_cost": 0.05, "event_cost": 14}
+        return deadline.Problem(*kernels, 0.01, 1100, sample_cost=sample_cost, **costs)
+
+    def solved(sample_cost):
+        return deadline.solve(stated(sample_cost), points=128, tolerance=0.1)
+
+    short, whole = solved(0.1), jax.jit(solved)(0.1)  # a trace cannot stop early
+    assert (len(short.plans.moves), len(whole.plans.moves)) == (513, 1101)
+    where = (0.4, 0, np.array([0, 300, 586, 588, 590, 1000, 1095, 1100]))
+    (lower, upper), expected = short.bounds(*where), whole.bounds(*where)
+    assert_allclose(lower, expected.lower, rtol=1e-7)
+    assert_allclose(upper, expected.upper, rtol=1e-4)
+    assert_allclose(short.continuation(), whole.continuation(), rtol=1e-3)
+    found, expected = deadline.regions(short), deadline.regions(whole)
+    for name in ("time", "state", "action", "delay"):
+        assert_array_equal(getattr(found, name), getattr(expected, name))
+    assert_allclose(deadline.sweep(stated(0.1), 0.4, 0, points=128, tolerance=0.1).risk, upper[0])
+    runs = deadline.simulate(jax.random.key(0), short, 0.4, 0, 4000)
+    assert abs(runs.risk.value - upper[0]) < 3 * runs.risk.error
+    samples = jax.grad(lambda cost: solved(cost).risk(0.4, 0))(0.1)
+    assert abs(runs.samples.mean() - samples) < 3 * runs.samples.std() / 4000**0.5

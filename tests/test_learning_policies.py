@@ -276,3 +276,9 @@ def test_optimism_finds_a_road_that_greed_never_tries():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_tuning_too_large_for_any_memory_is_refused_at_once():
+    problem = learning.Problem(learning.Beta([1, 1], [1, 1]), budget=2)
+    with pytest.raises(ValueError, match="do not fit in the device's memory"):
+        learning.tune(jax.random.key(0), problem, learning.Mixed, np.linspace(0, 1, 10**4), 10**7)

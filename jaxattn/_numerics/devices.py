@@ -29,11 +29,15 @@ def cores() -> int:
 
 
 def host_bytes() -> float:
-    """Return the size of the main memory, or inf where the system does not say."""
+    """Return how much main memory this process may use, or inf where the system does not say."""
     if os.name != "posix":
         return math.inf
+    import resource
+
     physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min(physical, _container_limit("memory.max")[0])
+    # Batch systems often limit a job by ulimit -v.
+    allowed = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return min(physical, _container_limit("memory.max")[0], allowed if allowed > 0 else math.inf)
 
 
 def device_bytes() -> float:

@@ -10,6 +10,8 @@ import pandas as pd
 from jaxattn import deadline
 from jaxattn._numerics.checks import on_host
 from jaxattn.deadline import Action
+from jaxattn.deadline._induction import relative_gap
+from jaxattn.deadline.solver import MOST_POINTS
 from jaxattn.plot import deadline as plots
 from jaxattn.plot.common import png_bytes
 from jaxattn.tables.observations import Record
@@ -49,6 +51,11 @@ class Report:
         ):
             raise ValueError("by this model the event must have come by now; check --now")
         self.policy = deadline.solve(problem, tolerance=tolerance)
+        # Between the grid's beliefs, the bounds may be further apart than at any of them.
+        while (finer := 4 * self.policy.points) <= MOST_POINTS and self.policy.converged:
+            if relative_gap(problem, *self.policy.bounds(*self.start)) <= tolerance:
+                break
+            self.policy = deadline.solve(problem, tolerance=tolerance, points=finer)
         if not self.policy.converged:
             raise ValueError(
                 f"the bounds stay about {self.policy.gap:.0e} apart on the finest grid that fits; "

@@ -9,10 +9,11 @@ from jax import Array, lax
 
 from jaxattn._numerics.arrays import common_dtype
 from jaxattn._numerics.devices import device_bytes
-from jaxattn.deadline import _grid, _lower, _plans
+from jaxattn.deadline import _grid, _lower, _plans, _waiting
 from jaxattn.deadline._plans import Model, Plans
 from jaxattn.deadline._waiting import Pair
 from jaxattn.deadline.problem import Problem, costs_of, prepared, with_costs
+from jaxattn.deadline.status import Action
 
 _MOST_ENTRIES = 2**31 - 1
 
@@ -100,3 +101,21 @@ def induce(points: int, problem: Problem, interval: Array) -> tuple[Plans, Array
     problem, valid = prepared(problem)
     plans, gap = _one_at_a_time(points)(problem, interval)
     return plans, jnp.where(valid, gap, jnp.nan)
+
+
+@jax.jit
+def has_settled(problem: Problem, plans: Plans) -> Array:
+    """Say whether the first row's lower bounds hold for any longer horizon.
+
+    They do if the first quarter of the rows are alike, and no move can reach past them. Delay must
+    not be waived, or risks would depend on the time.
+    """
+    problem, reach = prepared(problem)[0], problem.horizon // 4
+    share = max(_grid.NEGLIGIBLE, 8 * float(jnp.finfo(plans.risks.dtype).eps))
+    floor = jnp.minimum(problem.false_alarm_cost, problem.miss_cost) / 100
+    alike = jnp.abs(plans.lower[: reach + 1] - plans.lower[0]) <= share * (plans.lower[0] + floor)
+    waits = _waiting.waiting_risks(problem, _waiting.tabulate(problem))
+    under_0, under_1 = (risks[reach, :, None] for risks in waits)
+    weights = plans.grid.weights
+    soon = plans.lower[0] <= weights[0] * under_0 + weights[1] * under_1
+    return alike.all() & (soon & (plans.moves[0] // len(Action) <= reach)).all()

@@ -21,12 +21,20 @@ _NODES_AT_ONCE = 256
 
 
 class Plans(NamedTuple):
-    """Tables by time, state and node."""
+    """Tables by time, state and node. They end at the horizon.
+
+    If the bounds had settled by the first row, it serves all earlier times too. Its plans then
+    run on their own clock, and end before the horizon.
+    """
 
     grid: Grid
     moves: Array
     risks: Array  # with a last axis for the hypothesis
     lower: Array  # the bound on the least risk at the node's weights
+
+    def skipped(self, problem: Problem) -> int:
+        """Return how many times come before the first row."""
+        return problem.horizon + 1 - self.moves.shape[-3]
 
 
 class Belief(NamedTuple):
@@ -43,11 +51,12 @@ class Model(NamedTuple):
     waiting: Waiting
     grid: Grid
     shifts: Array
+    skipped: int = 0
 
     @classmethod
-    def of(cls, problem: Problem, grid: Grid) -> "Model":
+    def of(cls, problem: Problem, grid: Grid, skipped: int = 0) -> "Model":
         waiting = _waiting.tabulate(problem)
-        return cls(problem, waiting, grid, grid.shifts(lax.stop_gradient(waiting)))
+        return cls(problem, waiting, grid, grid.shifts(lax.stop_gradient(waiting)), skipped)
 
 
 class Sighting(NamedTuple):
@@ -84,7 +93,8 @@ def observe(
     chance_0, chance_1, shift = (
         _runs(table, entry, count) for table in (*model.waiting[:2], model.shifts)
     )
-    row = ((time + delay) * states + first)[..., None] + jnp.arange(count, dtype=jnp.int32)
+    arrival = jnp.maximum(time + delay - model.skipped, 0)
+    row = (arrival * states + first)[..., None] + jnp.arange(count, dtype=jnp.int32)
     plan = row * (grid.points + 2) + grid.node_below(belief.position[..., None] + shift)
     weights = belief.weights[0][..., None] * chance_0, belief.weights[1][..., None] * chance_1
     return Sighting((chance_0, chance_1), weights, plan)
@@ -175,6 +185,7 @@ def _tangents(primals: tuple[Problem, Plans], tangents: tuple[Problem, Plans]) -
         change = jax.jvp(now, (tables, risks.ravel()), (table_tangents, later))[1].ravel()
         return lax.dynamic_update_slice_in_dim(later, change, time * change.size, 0), None
 
-    times = jnp.arange(problem.horizon + 1, dtype=jnp.int32)
+    # Times are skipped only if net risks do not depend on them, so rows may stand for times.
+    times = jnp.arange(len(risks), dtype=jnp.int32)
     changes = lax.scan(step, jnp.zeros(risks.size, risks.dtype), times, reverse=True)[0]
     return risks, changes.reshape(risks.shape)

@@ -129,7 +129,7 @@ def _each(problem: Problem, function: Callable[..., Any], *arguments: Any) -> An
 
 def judged(policy: Policy, problem: Problem) -> Callable[..., tuple[Array, Array, Array]]:
     """Return a function giving each move's risk, the lower bound, and whether to trust them."""
-    model = Model.of(problem, policy.plans.grid)
+    model = Model.of(problem, policy.plans.grid, policy.plans.skipped(problem))
     risks, fixed = _plans.differentiable_risks(problem, policy.plans), lax.stop_gradient(model)
 
     def judge(valid: Array, where: Situation) -> tuple[Array, Array, Array]:
@@ -170,7 +170,9 @@ def outcomes(policy: Policy, problem: Problem, *situations: Any) -> tuple[Parts,
         return best_move(policy, with_costs(problem, costs), *situations)[0].risk
 
     costs = jnp.stack(costs_of(problem))
-    slopes = jax.jacfwd(risk)(costs)
+    # Each slope takes a table as large as the policy's, so they are found in turn.
+    units = jnp.eye(costs.size, dtype=costs.dtype)
+    slopes = lax.map(lambda unit: jax.jvp(risk, (costs,), (unit,))[1], units).T
     return Parts(*slopes.T), Parts(*guard(jnp.multiply, jnp.isnan(slopes), slopes, costs).T)
 
 
@@ -195,4 +197,6 @@ def continuation(policy: Policy) -> Continuation:
     resumes = soonest(under_0 - false_alarm, -under_1)
     upper, resumes = jnp.where(upper < resumes, upper, 1), jnp.where(upper < resumes, resumes, 1)
     failed = policy.status != Status.OK
-    return Continuation(*(spoil(end, failed, policy.problem) for end in (lower, upper, resumes)))
+    rows = jnp.maximum(jnp.arange(problem.horizon + 1) - plans.skipped(problem), 0)
+    ends = (lower, upper, resumes)
+    return Continuation(*(spoil(end[rows], failed, policy.problem) for end in ends))

@@ -50,6 +50,13 @@ def event_cost(problem: Problem, time: Array, event: Array | float, event_step: 
     return problem.event_cost * event + problem.delay_cost * event_step
 
 
+def waiting_risks(problem: Problem, waiting: Waiting) -> Pair:
+    """Return what each delay from time 0 costs, by state, whatever follows it."""
+    under_0 = problem.delay_cost * jnp.arange(problem.horizon + 1, dtype=jnp.int32)[:, None]
+    events = event_cost(problem, jnp.int32(0), waiting.event, waiting.event_step)
+    return under_0, events + waiting.survival * under_0 * (not problem.delay_waived_on_event)
+
+
 def direct_risks(problem: Problem, waiting: Waiting, time: Array) -> Pair:
     """Return the risks of each move, by delay, action and state, without what follows a sample."""
     delays = jnp.arange(problem.horizon + 1, dtype=jnp.int32)[:, None, None]

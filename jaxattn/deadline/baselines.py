@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import common_dtype
 from jaxattn._numerics.checks import is_concrete, on_host
-from jaxattn.deadline import wald
+from jaxattn.deadline import _waiting, wald
 from jaxattn.deadline.policy import Policy
 from jaxattn.deadline.problem import Problem, prepared
 from jaxattn.deadline.simulation import Following, checked_start
@@ -103,7 +103,12 @@ def best_sprt(problem: Problem, prior: ArrayLike, state: ArrayLike) -> Baseline:
         found = wald.least_risks(*sizes, problem, *start, tests)
         return [np.reshape(part, units.shape) for part in (*on_host(found), *tests)]
 
-    rough = tried(_ROUGH, np.arange(1, problem.horizon + 1), _WIDTHS)[0]
+    # No interval is worth trying whose first wait costs more than declaring at once.
+    sound = prepared(problem)[0]
+    under_0, under_1 = on_host(_waiting.waiting_risks(sound, _waiting.tabulate(sound)))
+    floors = (1 - start[0]) * under_0[:, 0] + start[0] * under_1[:, start[1]]
+    longest = max(np.flatnonzero(floors <= float(at_once.risk))[-1], 1)
+    rough = tried(_ROUGH, np.arange(1, longest + 1), _WIDTHS)[0]
     leaders = np.argsort(rough.min(1), kind="stable")[:_INTERVALS_REFINED]
     widths = _WIDTHS[rough[leaders].argmin(1), None] * 1.6 ** np.linspace(-1, 1, 9)
     fine = tried(_FINE, leaders + 1, widths)

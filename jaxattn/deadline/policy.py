@@ -76,16 +76,24 @@ class Policy(Solved):
         return _questions.over_policies(self, _questions.continuation)(self)
 
     def follow(self, prior: Array, state: Array) -> Following:
-        """Begin a simulated run. The policy remembers the node whose plan it is on."""
+        """Begin a simulated run. The policy remembers the node and the time of its plan."""
         problem, plans = prepared(self.problem)[0], self.plans
-        model, where = Model.of(problem, plans.grid), Situation(prior, state, jnp.int32(0))
+        model, where = (
+            Model.of(problem, plans.grid, plans.skipped(problem)),
+            Situation(prior, state, jnp.int32(0)),
+        )
         by_move, _, trusted = _questions.judged(self, problem)(
             self.status != Status.BAD_PROBLEM, where
         )
 
-        def advance(belief: _plans.Belief, *sample: Array) -> tuple[Array, _plans.Belief]:
-            plan = _plans.successor(plans.risks, _plans.observe(model, belief, *sample))[0][..., 0]
+        def advance(memory: tuple, _: Array, state: Array, delay: Array, seen: Array) -> tuple:
+            belief, clock = memory
+            delay = jnp.minimum(delay, problem.horizon - clock)  # for runs that have ended
+            sighting = _plans.observe(model, belief, clock, state, delay, seen)
+            plan = _plans.successor(plans.risks, sighting)[0][..., 0]
             node = _plans.at_node(plans.grid, plan % (self.points + 2))
-            return _plans.take(plans.moves, plan).astype(jnp.int32), node
+            clock = jnp.maximum(clock + delay, model.skipped)
+            return _plans.take(plans.moves, plan).astype(jnp.int32), (node, clock)
 
-        return Following(trusted, _lookahead.choose(by_move), where.on(plans.grid), advance)
+        memory = where.on(plans.grid), where.time
+        return Following(trusted, _lookahead.choose(by_move), memory, advance)

@@ -10,9 +10,11 @@ where w_y = (1 - m)*P0^d(x, y) + m*Q^d(x, y). V is concave in m, so interpolatin
 bounds it from below, and the exact risk of the policy found there bounds it from above.
 """
 
+import dataclasses
 import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -37,11 +39,13 @@ from jaxattn.deadline.policy import Policy
 from jaxattn.deadline.problem import COSTS, Problem, costs_of, requirements, too_large, with_costs
 from jaxattn.deadline.status import Status
 
+T = TypeVar("T")
 TOLERANCE = 1e-3
 MOST_POINTS = 65_536
 # Between the grid's beliefs, the gap can be wider than at any of them.
 _MARGIN = 2
 _FEWEST_BY_DEFAULT, _MOST_BY_DEFAULT, _NODES_BY_DEFAULT = 512, 4096, 1 << 18
+_FEWEST_STEPS_TO_SETTLE = 512
 
 
 class Sweep(NamedTuple):
@@ -69,17 +73,22 @@ def _first_points(problem: Problem, points: int | None, tolerance: float) -> int
         each = _NODES_BY_DEFAULT / ((problem.horizon + 1) * problem.states)
         points = min(max(2 ** math.floor(math.log2(each)), _FEWEST_BY_DEFAULT), _MOST_BY_DEFAULT)
     points = whole_number("points", points, MOST_POINTS)
-    points = -(-points // NARROWEST_STRIP) * NARROWEST_STRIP
-    if not _induction.fits(problem, points):
-        raise ValueError(f"with {points:,} points, {too_large(problem)}")
-    return points
+    return -(-points // NARROWEST_STRIP) * NARROWEST_STRIP
 
 
-def _finer(problem: Problem, points: int, shortfall: float) -> int | None:
-    """Return the next grid to try. The widest gap falls about as fast as the spacing."""
+def _too_large(problem: Problem, points: int) -> ValueError:
+    return ValueError(f"with {points:,} points, {too_large(problem)}")
+
+
+def _with_horizon(problem: Problem, horizon: int) -> Problem:
+    return problem if horizon == problem.horizon else dataclasses.replace(problem, horizon=horizon)
+
+
+def _finer(problem: Problem, points: int, shortfall: float) -> int:
+    """Return the next grid to try, or 0. The widest gap falls about as fast as the spacing."""
     wanted = points * (2 if shortfall < 1.8 else 4 if shortfall < 8 else 8)
     possible = (n for n in (wanted, wanted // 2, wanted // 4) if points < n <= MOST_POINTS)
-    return next((n for n in possible if _induction.fits(problem, n, policies=4)), None)
+    return next((n for n in possible if _induction.fits(problem, n, policies=4)), 0)
 
 
 @jax.jit
@@ -96,6 +105,33 @@ def _solve(problem: Problem, points: int, tolerance: Array, interval: Array) -> 
     problem = cast(problem, common_dtype(problem))
     plans, gap = _induction.induce(points, lax.stop_gradient(problem), interval)
     return Policy(problem, interval, gap, tolerance, _status(gap, tolerance), plans)
+
+
+def _until_settled(
+    attempt: Callable[[Problem], tuple[T, Array]], problem: Problem, steps: int, points: int
+) -> T | None:
+    """Go back from the horizon by `steps`, then twice as far, and so on, until the bounds settle.
+
+    Return None if the tables outgrow the device first.
+    """
+    while 2 * steps <= problem.horizon and not problem.delay_waived_on_event:
+        last = _with_horizon(problem, steps)
+        if not _induction.fits(last, points):
+            return None
+        result, settled = attempt(last)
+        if not is_concrete(settled):
+            break
+        if settled.all():
+            return result
+        del result
+        steps *= 2
+    return attempt(problem)[0] if _induction.fits(problem, points) else None
+
+
+def _has_settled(policy: Policy, horizon: int) -> Array:
+    if policy.problem.horizon == horizon:
+        return jnp.array(True)
+    return _induction.has_settled(lax.stop_gradient(policy.problem), policy.plans)
 
 
 def solve(
@@ -115,27 +151,42 @@ def solve(
             default is 512, and up to 4,096 for small problems.
         interval: If given, each sample must come exactly this many steps after the last.
     """
-    size: int | None = _first_points(problem, points, tolerance)
+    size = _first_points(problem, points, tolerance)
     if interval is not None:
         interval = whole_number("interval", interval, max(problem.horizon, 1))
     limit = jnp.asarray(tolerance, common_dtype(problem))
-    while size:
-        policy = _solve(problem, size, limit, jnp.int32(interval or 0))
-        if not is_concrete(policy.status) or int(policy.status) != Status.NOT_CONVERGED:
+
+    def attempt(last: Problem) -> tuple[Policy, Array]:
+        policy = _solve(last, size, limit, jnp.int32(interval or 0))
+        whole = dataclasses.replace(policy, problem=cast(problem, limit.dtype))
+        return whole, _has_settled(policy, problem.horizon)
+
+    policy = _until_settled(attempt, problem, _FEWEST_STEPS_TO_SETTLE, size)
+    if policy is None:
+        raise _too_large(problem, size)
+    while is_concrete(policy.status) and int(policy.status) == Status.NOT_CONVERGED:
+        steps = problem.horizon - policy.plans.skipped(problem)
+        size = _finer(_with_horizon(problem, steps), size, _MARGIN * float(policy.gap) / tolerance)
+        if not size or (finer := _until_settled(attempt, problem, max(steps, 1), size)) is None:
             break
-        size = _finer(problem, size, _MARGIN * float(policy.gap) / tolerance)
+        policy = finer
     return policy
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _sweep(points: int, problem: Problem, tolerance: Array, settings: tuple[Array, ...]) -> Sweep:
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _sweep(
+    points: int, horizon: int, tolerance: Array, settings: tuple[Array, ...], problem: Problem
+) -> tuple[Sweep, Array]:
+    """Also say where `problem` is long enough to stand for this horizon."""
+
     @jax.checkpoint
-    def one(setting: tuple[Array, ...]) -> Sweep:
+    def one(setting: tuple[Array, ...]) -> tuple[Sweep, Array]:
         prior, state, *costs = setting
         policy = _solve(with_costs(problem, costs), points, tolerance, jnp.int32(0))
         (action, delay, risk), (lower, _) = ask(policy, best_move, prior, state, 0)
         faults = {Status.BAD_PROBLEM: jnp.isnan(lower), Status.NOT_CONVERGED: jnp.isnan(risk)}
-        return Sweep(risk, lower, action, delay, first_fault(0, faults))
+        found = Sweep(risk, lower, action, delay, first_fault(0, faults))
+        return found, _has_settled(policy, horizon)
 
     return lax.map(one, settings)
 
@@ -154,7 +205,7 @@ def sweep(
     Each keyword replaces one of the problem's costs by an array. These broadcast with each other,
     and with `prior` and `state`. Settings that miss the tolerance are solved again on a finer grid.
     """
-    size: int | None = _first_points(problem, points, tolerance)
+    size = _first_points(problem, points, tolerance)
     if unknown := sorted(set(costs) - set(COSTS)):
         raise ValueError(f"{unknown[0]} is not a cost; the costs are {', '.join(COSTS)}")
     given = dict(zip(COSTS, costs_of(problem), strict=True))
@@ -166,10 +217,18 @@ def sweep(
     settings = tuple(array.ravel().astype(dtype) for array in arrays)
     limit = jnp.asarray(tolerance, dtype)
 
-    found = _sweep(size, problem, limit, settings)
-    while size and is_concrete(found.status):
+    def solved(size: int, settings: tuple[Array, ...]) -> Sweep | None:
+        attempt = functools.partial(_sweep, size, problem.horizon, limit, settings)
+        return _until_settled(attempt, problem, _FEWEST_STEPS_TO_SETTLE, size)
+
+    found = solved(size, settings)
+    if found is None:
+        raise _too_large(problem, size)
+    shortest = _with_horizon(problem, min(problem.horizon, 2 * _FEWEST_STEPS_TO_SETTLE))
+    while is_concrete(found.status):
         again = np.flatnonzero(np.asarray(found.status) == Status.NOT_CONVERGED)
-        if size := again.size and _finer(problem, size, shortfall=2):
-            finer = _sweep(size, problem, limit, tuple(array[again] for array in settings))
-            found = Sweep(*(old.at[again].set(new) for old, new in zip(found, finer, strict=True)))
+        size = again.size and _finer(shortest, size, shortfall=2)
+        if not size or (finer := solved(size, tuple(array[again] for array in settings))) is None:
+            break
+        found = Sweep(*(old.at[again].set(new) for old, new in zip(found, finer, strict=True)))
     return Sweep(*(array.reshape(arrays[0].shape) for array in found))

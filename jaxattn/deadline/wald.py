@@ -14,6 +14,8 @@ from jaxattn.deadline.problem import Problem, prepared
 from jaxattn.deadline.simulation import Following
 from jaxattn.deadline.status import Action
 
+_SAMPLES_AT_ONCE = 64
+
 
 class WaldTest(eqx.Module):
     """A test that ignores the event: it sums log likelihood ratios at a fixed interval.
@@ -106,7 +108,16 @@ def least_risks(
             padded = jnp.concatenate([beyond[0], later, beyond[1]], axis=2)
             return add_windows(direct, padded.ravel(), starts, [chances]).reshape(later.shape)
 
-        risks = lax.fori_loop(jnp.int32(0), samples, earlier, at_last)[:, state]
+        def some(so_far: tuple[Array, Array]) -> tuple[Array, Array]:
+            done, later = so_far
+            until = jnp.minimum(done + _SAMPLES_AT_ONCE, samples)
+            risks = lax.fori_loop(done, until, earlier, later)
+            # Unless delay is waived, risks that have settled stay so at all earlier times.
+            settled = (jnp.abs(risks - later) <= 8 * jnp.finfo(dtype).eps * risks).all()
+            return jnp.where(settled & (not problem.delay_waived_on_event), samples, until), risks
+
+        first = jnp.int32(0), at_last
+        risks = lax.while_loop(lambda so_far: so_far[0] < samples, some, first)[1][:, state]
         risks = ((1 - prior) * risks[0] + prior * risks[1]).astype(dtype)
         start, cutoff = jnp.divmod(risks.argmin(), count)
         return risks.min(), start + 1, jnp.asarray(cutoffs(levels, count))[cutoff]

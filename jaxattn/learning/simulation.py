@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxattn._numerics.checks import spoil, whole_number
+from jaxattn._numerics.devices import device_bytes
 from jaxattn._numerics.estimate import Estimate, mean_of
 from jaxattn.learning import _runs
 from jaxattn.learning._replications import replication_count
@@ -99,6 +100,18 @@ def _results(steps: Array, averages: Estimate, final: Array, entropy: Array) -> 
     )
 
 
+def _kept_replications(value: int, problem: Problem, policies: int = 1) -> int:
+    """Check a count of replications, whose last measures are all kept."""
+    count = replication_count(value)
+    # Sorting the measures by name holds them three times over.
+    if 3 * len(MEASURES) * policies * count * problem.discount.dtype.itemsize > device_bytes():
+        raise ValueError(
+            f"{count:,} replications for each of {policies:,} policies do not fit in the "
+            "device's memory"
+        )
+    return count
+
+
 def _simulate(
     key: Array, problem: Problem, policy: Policy, replications: int, points: int, stacked: bool
 ) -> Simulation:
@@ -111,7 +124,7 @@ def simulate(
     key: Array, problem: Problem, policy: Policy, replications: int = 1000, *, points: int = 50
 ) -> Simulation:
     """Run a policy many times. Measures are taken at the start and after up to `points` steps."""
-    replications = replication_count(replications)
+    replications = _kept_replications(replications, problem)
     points = min(whole_number("points", points, _MOST_POINTS), problem.budget)
     return _simulate(key, problem, prepared(policy, problem), replications, points, stacked=False)
 
@@ -139,6 +152,7 @@ def compare(
     points: int = 50,
 ) -> dict[str, Simulation]:
     """`simulate` each of some named policies with the same key, compiling only once."""
+    replications = _kept_replications(replications, problem, len(policies))
     ready = tuple(prepared(policy, problem) for policy in policies.values())
     return {
         name: simulate(
@@ -178,7 +192,8 @@ def tune(
     The measure is by default the regret of an online problem, and otherwise the opportunity cost.
     """
     measure = _known_measure(measure or ("regret" if problem.online else "opportunity_cost"))
-    values, replications = list(values), replication_count(replications)
+    values = list(values)
+    replications = _kept_replications(replications, problem, len(values))
     if not values:
         raise ValueError("values must not be empty")
 
