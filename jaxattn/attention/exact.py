@@ -74,7 +74,7 @@ class Path(Solved):
     covariance: Array
     weights: Array
     noise: Array
-    _has_limit: bool = eqx.field(static=True, default=True)  # whether max_stages was given
+    _has_limit: bool = eqx.field(static=True, kw_only=True, default=True)  # max_stages was given
 
     def at(self, t: ArrayLike) -> Array:
         """Return n(t). The shape of t broadcasts against the batch axes.
@@ -211,4 +211,4 @@ def path(
             or not (np.asarray(status) == Status.TOO_MANY_STAGES).any()
         ):
             break
-    return Path(starts, rates, count, monotone, status, *arrays, max_stages is not None)
+    return Path(starts, rates, count, monotone, status, *arrays, _has_limit=max_stages is not None)

@@ -154,7 +154,7 @@ def total_costs(
 ) -> tuple[Array, Array]:
     """Return the cost up to each time, and where two meshes disagree about it."""
     height = jax.vmap(shield(boundary, failed))
-    fixed = frozen((evidence, times[0], times[-1]))
+    fixed: tuple[Evidence, Array, Array] = frozen((evidence, times[0], times[-1]))
     shares = _mesh(lambda t: lax.stop_gradient(height(t)).astype(t.dtype), *fixed, 2 * intervals)
     t = times[0] + (times[-1] - times[0]) * lax.stop_gradient(shares)
     # After it has closed, a boundary need not be defined.
