@@ -14,10 +14,11 @@ from jaxattn._numerics.checks import whole_number
 from jaxattn.fitting import forecasts, models
 from jaxattn.fitting.layout import Layout
 from jaxattn.fitting.results import Fits
-from jaxattn.fitting.study import Study
+from jaxattn.fitting.study import Study, lapse_plateau
 from jaxattn.tables.table import MOST_ROWS, InputError, listing
 
 _SUBJECT = "simulated_subject"
+_RANGE = "non_decision_range"
 _HORIZON = 1000.0  # seconds
 _SET_HERE = ("rt", "rt_unit", "choice", "upper", "by", "where", "coding")
 
@@ -68,10 +69,11 @@ def _true_values(study: Study, truth: Mapping[str, ArrayLike]) -> dict[str, np.n
     layout = Layout(study, family)
     if layout.roughness().any() or layout.decay.any():
         raise InputError("A spline or a network has no parameters to recover. Use Fits.simulate.")
-    if set(truth) != set(layout.fitted):
-        raise InputError(
-            f"truth must give {listing(layout.fitted, 50)}, but gives {listing(truth, 50)}."
-        )
+    # The range of non-decision time is fitted by default, and need not be in the truth.
+    needed = [label for label in layout.fitted if label != _RANGE or label in truth]
+    if set(truth) != set(needed):
+        raise InputError(f"truth must give {listing(needed, 50)}, but gives {listing(truth, 50)}.")
+    truth = {_RANGE: 0.0, **truth} if _RANGE in layout.fitted else truth
     with np.errstate(all="ignore"):
         values = layout.estimates(np.arange(count), np.clip(1.0, *layout.box))
     # Whatever a family keeps besides its parameters follows from them.
@@ -94,10 +96,13 @@ def _simulated(study: Study, values: dict[str, np.ndarray], trials: pd.DataFrame
 
     latest, none = study.lapse_max, np.zeros(study.sizes.size)
     if study.has_lapses and options.lapse_max is None:
-        # As the fit will assume, guesses come at any time up to the slowest response.
+        # Guesses come when the fit will assume that they do.
         rt = draw(**dict.fromkeys(study.terms["lapse"].labels, none))[0]
-        latest = np.minimum(rt, horizon).reshape(none.size, -1).max(1)
-    return trials.assign(**forecasts.responses(study, *draw(lapse_max=latest)))
+        by_subject = np.minimum(rt, horizon).reshape(none.size, -1)
+        latest = np.array([lapse_plateau(own) for own in by_subject])
+    rt, choice = draw(lapse_max=latest)
+    choice = np.where(options.go_no_go & (choice == 0), -1, choice)
+    return trials.assign(**forecasts.responses(study, rt, choice))
 
 
 def recover(
@@ -115,6 +120,7 @@ def recover(
         design: One subject's trials, with the columns that the model reads; or their number.
         truth: A value for each fitted parameter, named as in `Fits.table`, such as
             {"drift[coherence]": 4, "height": 1.1, "non_decision": 0.3}; or one for each subject.
+            "non_decision_range" is 0 if it is left out.
         boundary: The one boundary that is simulated and fitted.
         subjects: How many to simulate.
         intervals: As in `jaxattn.fit`.
@@ -137,12 +143,14 @@ def recover(
 
     # Stand-in responses let the design be checked and laid out as a real study's would be.
     stand_in = trials.assign(rt=0.9 * (options.get("deadline") or 2.0), choice=row % 2)
-    study = workflow.prepare(stand_in, **options)
+    if options.get("go_no_go"):
+        stand_in["rt"] = stand_in["rt"].where(stand_in["choice"] == 1)
+    study = workflow.prepare(stand_in, **options | {"rt_min": None, "rt_max": None})
     if len(study.options.families) != 1:
         raise InputError("boundary must be one boundary.")
     values = _true_values(study, truth)
     with devices.float64(runs_users_code=bool(study.options.modules)):
-        trials = _simulated(study, values | {"lapse_max": study.lapse_max}, trials)
+        trials = _simulated(study, values | study.lapse_times(np.arange(subjects)), trials)
     fits = workflow.fit(trials, **options)
     assert fits.intervals is not None, "intervals must name a method"
 

@@ -47,8 +47,11 @@ def fit(
     upper: object = None,
     by: Names | None = None,
     where: str | None = None,
+    rt_min: float | str | None = None,
+    rt_max: float | str | None = None,
     drop_missing: bool = False,
     deadline: float | None = None,
+    go_no_go: bool = False,
     stimulus: str | None = None,
     coding: str = "stimulus",
     boundary: str
@@ -63,7 +66,7 @@ def fit(
     lapse_max: float | None = None,
     drift_sd: Setting = 0,
     start_range: Setting = 0,
-    non_decision_range: Setting = 0,
+    non_decision_range: Setting | None = None,
     leak: Setting = 0,
     height: Setting | None = None,
     rate: Setting | None = None,
@@ -94,7 +97,7 @@ def fit(
     folds: int | None = None,
     method: str = "exact",
     seed: int = 0,
-    starts: int = 4,
+    starts: int | None = None,
     scheduler: Any = None,
     columns: Names | None = None,
     encoding: str = "utf-8-sig",
@@ -115,9 +118,13 @@ def fit(
         choice: The column of choices, which has two labels.
         upper: The label of the upper boundary.
         by: Columns whose groups are fitted apart. With several files, the default is "file".
-        where: A condition that the rows to fit must meet.
+        where: A condition that the rows to fit must meet. What it says of the response times must
+            be a range, and the likelihood is conditioned on that.
+        rt_min: Keep only times from this on, and condition on that. Seconds, or a column of them.
+        rt_max: Keep only times up to this, and condition on that. Seconds, or a column of them.
         drop_missing: Leave out rows with a missing value, rather than refuse them.
         deadline: In seconds. A trial with no response before it is a time-out.
+        go_no_go: No response by the deadline means the lower boundary, or too slow.
         stimulus: The column that names each trial's right choice.
         coding: With `stimulus`: "stimulus" signs the drift, and "accuracy" recodes the choices.
         boundary: One or more of constant, linear, exponential, hyperbolic, weibull, optimal and
@@ -127,10 +134,13 @@ def fit(
         start: In the boundary's units; 0 is unbiased.
         noise: The evidence's standard deviation after a second.
         lapse: The share of responses that are guesses.
-        lapse_max: The latest guess, in seconds. The default is each group's slowest response.
+        lapse_max: Makes guesses uniform up to this, in seconds. By default they are uniform up to
+            twice each group's 90th percentile, with a heavy tail after that.
         drift_sd: The drift's standard deviation over trials. The next three take formulas too.
         start_range: The width of a uniform spread of the start.
-        non_decision_range: The width of a uniform spread of the non-decision time.
+        non_decision_range: The width of a uniform spread of the non-decision time. The default is
+            "free" if that time is fitted, unless the drift changes within a trial or `method` is
+            "paths". Otherwise it is 0.
         leak: The rate at which the evidence decays.
         height: Of a constant, linear or Weibull boundary. It and the next seven default to "free".
         rate: Of a linear boundary.
@@ -155,13 +165,15 @@ def fit(
         values: The columns of the upper and the lower option's value, for the attentional DDM.
         discount: Its weight on the value that is not being looked at. The default is "free".
         gaze: A drift toward what is being looked at. The default is "free", or with `values` 0.
-        intervals: "profile", "bootstrap" or "wald".
+        intervals: "profile", "bootstrap" or "wald", for every estimate. By default only those
+            that have no standard error get one, by profile.
         level: That of the intervals and bands.
         resamples: How many the bootstrap takes.
         folds: Cross-validate with this many.
         method: "exact", or "paths" for a simulated likelihood.
         seed: That of simulated paths, resamples and folds.
-        starts: How many starting points each fit tries.
+        starts: How many starting points each fit tries. By default a few, and 32 where those find
+            several maxima.
         scheduler: The address of a Dask scheduler, or a client, whose workers share the groups.
         columns: The names of the columns, in order, for files with no header.
         encoding: That of text files.
@@ -205,10 +217,11 @@ def _fit_study(study: Study, scheduler: Any, progress: Progress) -> Fits:
                 for layout, found in zip(layouts, optima, strict=True)
             }
         predicted = predictions.for_shared_groups(likelihoods, optima, estimates)
-        curves = pd.concat(map(bands.tabulate, layouts, optima), ignore_index=True)
+        is_quadratic = [each.is_quadratic for each in analyses]
+        curves = pd.concat(map(bands.tabulate, layouts, optima, is_quadratic), ignore_index=True)
     table = tabulation.fits(layouts, analyses)
     intervals = tabulation.intervals(layouts, analyses, table)
-    lines = description.describe(layouts, table)
+    lines = description.describe(layouts, table, intervals)
     return Fits(table, intervals, study, estimates, predicted, curves, lines)
 
 

@@ -14,6 +14,7 @@ from scipy import stats
 from jaxattn import bayes, ddm, workflow
 from jaxattn.bayes import diagnostics, guides, parameters
 from jaxattn.bayes.hierarchy import Hierarchy
+from jaxattn.bayes.likelihood import Likelihood
 
 # ArviZ is imported by `bayes`, which silences its daily announcement.
 arviz = sys.modules["arviz"]
@@ -179,7 +180,9 @@ def test_a_stuck_or_stray_chain_fails_the_checks(alone):
 
 @pytest.mark.usefixtures("_quick_compiling")
 def test_the_change_of_coordinates_keeps_the_prior_whatever_the_guide(study):
-    prepared = workflow.prepare(study, by="subject", drift="value", boundary="constant")
+    prepared = workflow.prepare(
+        study, by="subject", drift="value", boundary="constant", non_decision_range=0
+    )
     free = parameters.free_parameters(prepared, ["drift[Intercept]", "non_decision"], {})
     hierarchy, random = Hierarchy(free, 3), np.random.default_rng(0)
     roots = random.normal(size=(3, 4, 4))
@@ -317,7 +320,9 @@ def test_a_population_with_collapsing_boundaries_is_recovered():
     boundary = ddm.Hyperbolic(own["g"], own["h"])
     model = ddm.DDM(drift * value, boundary, 1, 0, own["non_decision"], 0.02, 5)
     trials = simulated(model, (6, 200), subject=np.arange(6)[:, None], value=value)
-    posterior = bayes.fit(trials, by="subject", drift="0 + value", lapse_max=5)
+    posterior = bayes.fit(
+        trials, by="subject", drift="0 + value", lapse_max=5, non_decision_range=0
+    )
 
     assert posterior.status == "converged"
     assert 0 < posterior.diagnostics.numerical_error < 1e-3
@@ -346,3 +351,30 @@ def test_a_short_run_is_not_converged_and_repeats_with_its_seed(study):
     assert draws[0]["log_non_decision"].dims == ("chain", "draw", "subject", "non_decision_term")
     assert draws[0]["lapse"].dims == ("chain", "draw")
     assert_array_equal(draws[0]["start"], draws[1]["start"])
+
+
+@pytest.mark.usefixtures("_quick_compiling")
+@pytest.mark.parametrize("go_no_go", [False, True])
+def test_the_likelihood_is_that_of_the_trials_as_they_were_recorded(study, go_no_go):
+    silent = (study["choice"] == 0) & go_no_go
+    trials = study.assign(rt=study["rt"].mask(silent)).query("subject < 3")
+    options = {"drift": "0 + value", "boundary": "constant", "deadline": 2.5, "rt_min": 0.6}
+    prepared = workflow.prepare(trials, by="subject", go_no_go=go_no_go, **options)
+    free = parameters.free_parameters(prepared, [], {})
+    assert [each.name for each in free] == ["height", "drift", "non_decision", "non_decision_range"]
+    likelihood = Likelihood(prepared, free, 1)
+    # The second subject's range is past its cap.
+    values = np.array([[1.1, 0.6, 0.3, 0.2], [0.9, 0.4, 0.25, 0.8]])
+    rows = np.where([True, False, True, True], np.log(values), values)
+    densities = jax.jit(likelihood.log_densities, static_argnums=2)(rows, likelihood.blocks, 1)
+
+    kept, second = prepared.trials, prepared.trials.group_of_trial == 1
+    drift = 0.4 * prepared.terms["drift"].matrix[second, 0]
+    lapses = {"lapse": 0.02, "lapse_max": prepared.lapse_max[1], "lapse_tail": 0.25}
+    model = ddm.DDM(drift, ddm.Constant(0.9), 1, 0, 0.25, non_decision_range=0.5, **lapses)
+    dropped, responded = model.cdf(np.array([[0.6], [2.5]]), 1 if go_no_go else None)
+    answered = model.log_prob(kept.rt[second], kept.choice[second] == 1)
+    expected = np.where(kept.timed_out[second], np.log(1 - responded), answered)
+    assert_allclose(
+        likelihood.by_trial(densities)[second], expected - np.log(1 - dropped), atol=1e-5
+    )

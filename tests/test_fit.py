@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from comparisons import assert_allclose
+from lapses import default_lapses
 from scipy import optimize
 
 import jaxattn
@@ -18,12 +19,15 @@ def simulated(model, count, seed=0, **columns):
 
 
 def test_optimum_matches_scipy_and_the_table_matches_the_model(study):
-    fits = jaxattn.fit(study, by="subject", drift="value", boundary="constant", start="free")
+    options = {"drift": "value", "boundary": "constant", "start": "free", "non_decision_range": 0}
+    fits = jaxattn.fit(study, by="subject", **options)
     row, (rt, choice) = fits.table.iloc[1], fits.trials(2)
     value = study.value[study.subject == 2].to_numpy()
 
     def loss(x):
-        model = ddm.DDM(x[0] + x[1] * value, ddm.Constant(x[2]), 1, x[3], x[4], 0.02, rt.max())
+        model = ddm.DDM(
+            x[0] + x[1] * value, ddm.Constant(x[2]), 1, x[3], x[4], **default_lapses(rt)
+        )
         return -float(model.log_prob(rt, choice).sum())
 
     options = {"xatol": 1e-5, "fatol": 1e-8, "maxfev": 4000}
@@ -58,7 +62,8 @@ def test_parameters_are_recovered(name, truth):
     model = ddm.DDM(
         0.6, getattr(ddm, name.title())(**truth), non_decision=0.3, lapse=0.02, lapse_max=5
     )
-    fits = jaxattn.fit(simulated(model, 40_000), boundary=name, lapse="free", lapse_max=5)
+    options = {"lapse": "free", "lapse_max": 5, "non_decision_range": 0}
+    fits = jaxattn.fit(simulated(model, 40_000), boundary=name, **options)
     row, truth = fits.table.iloc[0], truth | {"drift": 0.6, "non_decision": 0.3}
     assert row.status == "converged"
     assert_allclose(row[list(truth)].astype(float), list(truth.values()), rtol=0.07)
@@ -97,7 +102,7 @@ def test_an_inaccurate_fit_is_refined_or_withheld(monkeypatch):
     assert (refined.numerical_error <= allowed).all()
     assert_allclose(refined.log_likelihood, coarse.log_likelihood, atol=1e-4)
 
-    monkeypatch.setattr(search._Search, "resolutions", (1,))
+    monkeypatch.setattr(search.Search, "resolutions", (1,))
     withheld = jaxattn.fit(trials, **options)
     assert (withheld.table.status == "inaccurate").all()
     assert withheld.table[["log_likelihood", "aic", "g", "h", "drift"]].isna().all(axis=None)
@@ -111,7 +116,7 @@ def test_two_factors_and_a_start_for_each_condition():
     model = ddm.DDM(0.5 + a, ddm.Constant(1.0), start=0.4 * a - 0.2, non_decision=0.2 + 0.2 * b)
     trials = simulated(model, a.size, A=np.array(["easy", "hard"])[1 - a], B=b)
     options = {"drift": "0 + A", "start": "0 + A", "non_decision": "0 + C(B)", "lapse": 0}
-    row = jaxattn.fit(trials, boundary="constant", **options).table.iloc[0]
+    row = jaxattn.fit(trials, boundary="constant", non_decision_range=0, **options).table.iloc[0]
     expected = {
         "drift[A[easy]]": 1.5,
         "drift[A[hard]]": 0.5,
@@ -140,7 +145,7 @@ def test_a_level_that_a_group_lacks_has_no_estimate(study):
     trials = study[(study.subject != 1) | (study.value != 1.5)]
     table = jaxattn.fit(trials, by="subject", drift="0 + C(value)", boundary="constant").table
     assert table["drift[C(value)[1.5]]"].isna().tolist() == [True, False, False]
-    assert table.n_parameters.tolist() == [5, 6, 6]
+    assert table.n_parameters.tolist() == [6, 7, 7]
     assert "drift[C(value)[1.5]]" in table.message[0]
 
 
@@ -215,7 +220,7 @@ def test_fit_is_float64_whatever_the_caller_uses(study):
         ({"drift": "log(value)"}, "rows 0, 1, 4.*infinite or undefined"),
         ({"drift": "C(value, levels=[0.5, 1.5])"}, "cannot be evaluated"),
         ({"drift": "C(rt)"}, "The limits are"),
-        ({"where": "rt"}, "not a condition"),
+        ({"where": "value"}, "not a condition"),
         ({"where": "rt > 1000"}, "No trials remain"),
     ],
 )

@@ -5,12 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from comparisons import assert_allclose
+from lapses import default_lapses
 from scipy import optimize
 
 import jaxattn
 from jaxattn import ddm, stopping
 
-PLAIN = {"drift": "0 + value", "boundary": "constant"}
+PLAIN = {"drift": "0 + value", "boundary": "constant", "non_decision_range": 0}
 
 
 def maximum(log_likelihood, start, bounds=None):
@@ -23,14 +24,15 @@ def maximum(log_likelihood, start, bounds=None):
 
 
 def log_likelihood(trials, drift, boundary, delay):
-    last = trials.groupby("subject").rt.transform("max").to_numpy()
-    model = ddm.DDM(drift, boundary, non_decision=delay, lapse=0.02, lapse_max=last)
+    latest = trials.groupby("subject").rt.transform(lambda rt: default_lapses(rt)["lapse_max"])
+    lapses = default_lapses(trials.rt) | {"lapse_max": latest.to_numpy()}
+    model = ddm.DDM(drift, boundary, non_decision=delay, **lapses)
     return model.log_prob(trials.rt.to_numpy(), trials.choice.to_numpy()).sum()
 
 
 def test_a_formula_for_the_boundary_matches_scipy(study):
     trials = study.assign(speed=np.where(study.index % 3 == 0, "fast", "slow"), subject=1)
-    fits = jaxattn.fit(trials, drift="0 + value", boundary="linear", height="0 + speed", rate=0.1)
+    fits = jaxattn.fit(trials, **PLAIN | {"boundary": "linear"}, height="0 + speed", rate=0.1)
     slow, value, row = (
         (trials.speed == "slow").to_numpy(int),
         trials.value.to_numpy(),
@@ -88,9 +90,7 @@ def test_a_model_with_nothing_to_fit_is_evaluated(study):
 
 
 def test_one_coefficient_can_be_fixed(study):
-    held = jaxattn.fit(
-        study, drift="value", boundary="constant", bound={"drift[Intercept]": (0, 0)}
-    )
+    held = jaxattn.fit(study, **PLAIN | {"drift": "value"}, bound={"drift[Intercept]": (0, 0)})
     plain = jaxattn.fit(study, **PLAIN)
     names = ["log_likelihood", "aic", "drift[value]", "se_drift[value]"]
     assert_allclose(held.table[names], plain.table[names], rtol=1e-3)
@@ -116,7 +116,7 @@ def test_shared_parameters_match_a_joint_optimum_and_its_hessian(study):
 
 
 def test_sharing_everything_is_pooling(study):
-    options = {"drift": "value", "boundary": "constant", "lapse": 0}
+    options = PLAIN | {"drift": "value", "lapse": 0}
     shared = ["height", "non_decision", "drift[Intercept]", "drift[value]"]
     tied = jaxattn.fit(study, **options, by="subject", shared=shared).table
     pooled = jaxattn.fit(study, **options).table

@@ -10,7 +10,7 @@ from comparisons import assert_allclose
 import jaxattn
 from jaxattn import ddm
 
-PLAIN = {"drift": "0 + value", "boundary": "constant"}
+PLAIN = {"drift": "0 + value", "boundary": "constant", "non_decision_range": 0}
 
 
 def simulated(count, boundary, **settings):
@@ -29,7 +29,7 @@ def assert_recovered(row, truth):
 
 
 def test_standard_errors_are_those_of_the_exact_hessian(study):
-    fits = jaxattn.fit(study, drift="value", boundary="constant", start="free", lapse=0)
+    fits = jaxattn.fit(study, **PLAIN | {"drift": "value"}, start="free", lapse=0)
     names = ["drift[Intercept]", "drift[value]", "height", "start", "non_decision"]
     row, (rt, choice) = fits.table.iloc[0], fits.trials()
 
@@ -44,10 +44,12 @@ def test_standard_errors_are_those_of_the_exact_hessian(study):
 
 
 def test_an_estimate_on_a_limit_has_no_standard_error(study):
-    table = jaxattn.fit(study, drift="0 + value", boundary="linear", by="subject").table
+    fits = jaxattn.fit(study, **PLAIN | {"boundary": "linear"}, by="subject")
+    table, rates = fits.table, fits.intervals.query("parameter == 'rate'").set_index("subject")
     assert 0 < (table.rate == 0).sum() < 3
-    assert (table.se_rate.isna() == (table.rate == 0)).all()
-    assert table.se_height.notna().all()
+    assert table.se_rate[table.rate == 0].isna().all()
+    on_limit = rates.loc[table.subject[table.rate == 0]]
+    assert ((on_limit.lower == 0) & (on_limit.upper > 0)).all()
     assert (
         "lapse"
         in jaxattn.fit(study.head(12), **PLAIN, lapse="free")
@@ -91,7 +93,7 @@ def test_time_outs_are_censored_trials(name, shape):
 @pytest.mark.slow
 def test_a_constant_weibull_has_no_standard_error_for_its_shape():
     growing = simulated(800, ddm.Linear(0.8, -0.3))
-    row = jaxattn.fit(growing, drift="0 + value", boundary="weibull").table.iloc[0]
+    row = jaxattn.fit(growing, **PLAIN | {"boundary": "weibull"}).table.iloc[0]
     assert row.scale == np.inf
     assert row[["se_scale", "se_shape"]].isna().all()
     assert row.se_height > 0
@@ -110,7 +112,7 @@ def test_blank_rows_that_may_be_time_outs_are_refused(tmp_path):
 )
 def test_spreads_are_recovered(spreads):
     trials = simulated(8000, ddm.Constant(0.9), **spreads)
-    fits = jaxattn.fit(trials, **PLAIN, lapse=0, starts=1, **dict.fromkeys(spreads, "free"))
+    fits = jaxattn.fit(trials, **PLAIN | dict.fromkeys(spreads, "free"), lapse=0, starts=1)
     row = fits.table.iloc[0]
     assert_recovered(row, spreads | {"height": 0.9, "drift[value]": 0.8, "non_decision": 0.35})
     assert_allclose(fits.model().log_prob(*fits.trials()).sum(), row.log_likelihood, atol=1e-2)

@@ -62,7 +62,8 @@ def test_new_trials_need_trust_and_keep_the_fit_s_levels_and_centring(saved):
     drift = rows["drift[Intercept]"] + rows["drift[center(value)]"] * [1.5, 0.5]
     drift += rows["drift[level[T.1]]"] * [1, 0]
     decided = rows.non_decision + rows.height / drift * np.tanh(drift * rows.height)
-    assert_allclose(found.mean_rt, 0.98 * decided + 0.01 * rows.lapse_max, rtol=1e-5)
+    # A lapse takes 1/2 of lapse_max on the plateau, and 3/2 in the tail.
+    assert_allclose(found.mean_rt, 0.98 * decided + 0.02 * 0.75 * rows.lapse_max, rtol=1e-5)
     assert_allclose(
         found.upper_probability, 0.98 / (1 + np.exp(-2 * drift * rows.height)) + 0.01, rtol=1e-5
     )
@@ -88,7 +89,7 @@ def test_simulated_trials_have_the_predicted_means_and_the_user_s_labels(saved):
 
 def test_intervals_of_a_replaced_fit_do_not_stay(saved, study, tmp_path):
     shutil.copytree(saved[1], tmp_path, dirs_exist_ok=True)
-    jaxattn.fit(study, boundary="constant", out=tmp_path, overwrite=True)
+    jaxattn.fit(study, boundary="constant", non_decision=0.3, out=tmp_path, overwrite=True)
     assert not (tmp_path / "intervals.csv").exists()
     assert jaxattn.load(tmp_path).intervals is None
 
@@ -101,8 +102,8 @@ def test_intervals_of_a_replaced_fit_do_not_stay(saved, study, tmp_path):
         ("fit.json", lambda text: b"[1]", "is not a saved fit"),
         (
             "fit.json",
-            lambda text: text.replace(b'"format": 1', b'"format": 2'),
-            "format 2, which is newer",
+            lambda text: text.replace(b'"format": 2', b'"format": 3'),
+            "format 3, which is newer",
         ),
         ("fit.json", lambda text: text.replace(b"center(", b"exit("), "altered"),
         ("fit.tables.zip", lambda data: data[:-100], "is cut short"),
@@ -138,7 +139,7 @@ def test_files_of_format_1_open_whole(name):
     recorded = pd.read_csv(STORED / name / "fits.csv")
     assert list(fits.table) == list(recorded)
     numbers = fits.table.select_dtypes(float).columns
-    assert_allclose(fits.table[numbers], recorded[numbers], rtol=1e-12)
+    assert_allclose(fits.table[numbers], recorded[numbers], rtol=1e-12, nan_expected=True)
     for row in fits.table.itertuples():
         model, (rt, choice) = fits.model(row.boundary, row.subject), fits.trials(row.subject)
         terms = np.array(model.log_prob(rt, choice == 1))

@@ -5,13 +5,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from comparisons import assert_allclose
+from lapses import default_lapses
 from scipy import optimize, stats
 
 import jaxattn
 from jaxattn import ddm
 from jaxattn.fitting import resampling
 
-PLAIN = {"drift": "0 + value", "boundary": "constant"}
+PLAIN = {"drift": "0 + value", "boundary": "constant", "non_decision_range": 0}
 
 
 def drops_at_the_ends(fits, model_of, limits):
@@ -30,8 +31,9 @@ def drops_at_the_ends(fits, model_of, limits):
 @pytest.mark.parametrize(("subject", "level"), [(1, 0.95), (2, 0.8), (3, 0.95)])
 def test_profile_ends_are_where_the_likelihood_has_dropped(study, subject, level):
     trials = study[study.subject == subject]
-    fits = jaxattn.fit(trials, drift="value", boundary="linear", intervals="profile", level=level)
-    value, last, rows = trials.value.to_numpy(), trials.rt.max(), fits.intervals
+    options = PLAIN | {"drift": "value", "boundary": "linear"}
+    fits = jaxattn.fit(trials, **options, intervals="profile", level=level)
+    value, lapses, rows = trials.value.to_numpy(), default_lapses(trials.rt), fits.intervals
     assert rows.parameter.tolist() == [
         "height",
         "rate",
@@ -41,7 +43,7 @@ def test_profile_ends_are_where_the_likelihood_has_dropped(study, subject, level
     ]
     drops = drops_at_the_ends(
         fits,
-        lambda x: ddm.DDM(x[2] + x[3] * value, ddm.Linear(x[0], x[1]), 1, 0, x[4], 0.02, last),
+        lambda x: ddm.DDM(x[2] + x[3] * value, ddm.Linear(x[0], x[1]), 1, 0, x[4], **lapses),
         [(0.5, 3), (0, 0.6), (-1, 1), (0, 2), (0, 0.5)],
     )
     on_limit, allowed = rows[["lower", "upper"]].to_numpy() == 0, stats.chi2.ppf(level, 1) / 2
@@ -55,7 +57,9 @@ def test_profiles_of_a_curved_boundary_in_a_small_sample():
     truth = ddm.DDM(0.7, ddm.Exponential(1.8, 0.5), non_decision=0.3)
     rt, choice = truth.sample(jax.random.key(0), (128,))
     trials = pd.DataFrame({"rt": rt, "choice": choice})
-    fits = jaxattn.fit(trials, boundary="exponential", lapse=0, intervals="profile")
+    fits = jaxattn.fit(
+        trials, boundary="exponential", lapse=0, non_decision_range=0, intervals="profile"
+    )
     drops = drops_at_the_ends(
         fits,
         lambda x: ddm.DDM(x[2], ddm.Exponential(x[0], x[1]), non_decision=x[3]),

@@ -92,8 +92,8 @@ def pyddm_log_densities(model, rt, choice, step):
         for side, name in enumerate(["error", "correct"]):
             rows = (drifts == drift) & (choice == side)
             density[rows] = np.interp(decision[rows], peer.t_domain(), solution.pdf(name))
-    lapse = float(model.lapse)
-    return np.log((1 - lapse) * density + lapse / (2 * float(model.lapse_max)))
+    latest = float(model.lapse_max)
+    return np.log(0.98 * density + 0.01 * 0.75 / latest * np.maximum(rt / latest, 1) ** -4)
 
 
 STUDIES = {
@@ -120,7 +120,8 @@ STUDIES = {
 @pytest.mark.slow
 def test_fits_agree_with_pyddm(data_folder, name):
     options, group = STUDIES[name]
-    fits = jaxattn.fit(data_folder / name, boundary=("constant", "exponential"), **options)
+    boundaries = ("constant", "exponential")
+    fits = jaxattn.fit(data_folder / name, boundary=boundaries, non_decision_range=0, **options)
     assert (fits.table.status == "converged").all()
     model, (rt, choice) = fits.model("exponential", group), fits.trials(group)
     ours = np.asarray(model.log_prob(rt, choice))

@@ -184,15 +184,15 @@ def test_a_wide_model_fits_a_narrow_terminal(fits, capsys, monkeypatch):
         pd.DataFrame(terms | errors | {"cv_log_likelihood": -1000.25}, fits.table.index)
     )
     intervals = table[["subject", "boundary"]].assign(
-        parameter="height", estimate=1.0, lower=0.912, upper=np.inf, method="profile"
+        parameter="height", estimate=1.0, lower=0.912, upper=np.inf, method="profile", message=""
     )
     wide = dataclasses.replace(fits, table=table, intervals=intervals)
     monkeypatch.setattr(display, "_table_console", lambda: Console(width=60))
     display.report(wide)
     printed = capsys.readouterr().out
     for text in (
-        "-1234 (0.0012)",
-        "0.912 to inf",
+        "-1234",
+        "1.1 (1.08 to 1.14)",
         "-3,000.75",
         "continued",
         "more, in report.html",
@@ -200,7 +200,8 @@ def test_a_wide_model_fits_a_narrow_terminal(fits, capsys, monkeypatch):
         assert text in printed
     assert "[red]" in printed
     assert "\x1b" not in printed
-    assert list(content.by_group(wide, "linear", 2))[1].rows[0][1] == "0.912 to inf"
+    estimates, intervals = content.by_group(wide, "linear", 2)
+    assert (estimates.rows[0][-1], intervals.rows[0][1]) == ("-1234 (0.0012)", "0.912 to inf")
 
 
 @pytest.mark.slow

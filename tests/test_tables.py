@@ -8,7 +8,7 @@ from comparisons import assert_allclose
 import jaxattn
 from jaxattn.tables import table as table_module
 
-OPTIONS = {"by": "subject", "drift": "0 + value", "boundary": "constant"}
+OPTIONS = {"by": "subject", "drift": "0 + value", "boundary": "constant", "non_decision_range": 0}
 
 
 def fit(data, **options):

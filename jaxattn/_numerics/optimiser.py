@@ -20,6 +20,7 @@ Hessians = Callable[..., np.ndarray]  # with the arguments of `difference_hessia
 _LBFGS = optax.scale_by_lbfgs(memory_size=10)
 _PROBLEMS_AT_ONCE = 64
 _LONGEST_STEP, _SHORTEST_STEP = 1.5, 1e-11
+_SAME_BASIN = 0.02
 _DIFFERENCE_STEP, _WIDE_STEP = 1e-5, 2e-3
 
 
@@ -92,6 +93,18 @@ def _capped(step: np.ndarray) -> np.ndarray:
     return step / np.maximum(np.abs(step).max(1, keepdims=True) / _LONGEST_STEP, 1)
 
 
+def _merge(
+    x: np.ndarray, value: np.ndarray, running: np.ndarray, leader: np.ndarray, siblings: int
+) -> None:
+    """Stop each running problem that is close to a better sibling, and make that its leader."""
+    rows = np.flatnonzero(running)
+    others = rows[:, None] // siblings * siblings + np.arange(siblings)
+    close = np.abs(x[others] - x[rows, None]).max(-1) < _SAME_BASIN
+    leads = close & (value[others] < value[rows, None]) & (leader[others] == others)
+    follows = leads.any(1)
+    leader[rows[follows]], running[rows[follows]] = others[follows, leads[follows].argmax(1)], False
+
+
 def descend(
     objective: Objective,
     start: np.ndarray,
@@ -99,10 +112,13 @@ def descend(
     tolerance: np.ndarray,
     on_round: Callable[[np.ndarray], None],
     most_rounds: int = 400,
+    siblings: int = 1,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Run L-BFGS until the gain that it expects is below `tolerance`; return points and values.
 
     `on_round` is told which problems are still running. Stopping proves nothing: `polish` does.
+    Each run of `siblings` problems has one objective. One that comes close to a better sibling is
+    bound for the same minimum, so it stops, and ends where that one does.
     """
     rows = np.arange(len(start))
     x = box.clip(rows, start)
@@ -110,7 +126,7 @@ def descend(
     memory, step = _Memory(*x.shape), np.zeros_like(x)
     movable, boldness = np.zeros(x.shape, bool), np.ones(len(x))
     running, quiet_rounds = np.isfinite(value), np.zeros(len(x), int)
-    moved = rows[running]
+    moved, leader = rows[running], rows.copy()
 
     for _ in range(most_rounds):
         now_movable = box.movable(moved, x[moved], gradient[moved])
@@ -122,6 +138,8 @@ def descend(
         is_quiet = -(reduced * direction).sum(1) / 2 < tolerance[moved]
         quiet_rounds[moved] = (quiet_rounds[moved] + 1) * is_quiet
         running &= (quiet_rounds < 2) & (np.abs(step).max(1) > _SHORTEST_STEP)
+        if siblings > 1:
+            _merge(x, value, running, leader, siblings)
         on_round(running)
         if not running.any():
             break
@@ -146,7 +164,9 @@ def descend(
             new_value[accepted],
             new_gradient[accepted],
         )
-    return x, value
+    while (leader != leader[leader]).any():
+        leader = leader[leader]
+    return x[leader], value[leader]
 
 
 def restricted(matrices: np.ndarray, variables: np.ndarray) -> np.ndarray:

@@ -59,7 +59,7 @@ def _climb(objective: Objective, x: np.ndarray, scale: np.ndarray) -> np.ndarray
 def _first_rows(study: Study, hierarchy: Hierarchy) -> np.ndarray:
     """Start at the priors' centres, moved so that the fastest and slowest responses can occur."""
     rows, delay = np.tile(hierarchy.centre, (hierarchy.groups, 1)), study.delay(0.6)
-    slower = np.maximum(study.summary.last / (2 * np.median(study.trials.rt)), 1)
+    slower = np.maximum(study.summary.slowest / (2 * np.median(study.trials.rt)), 1)
     targets = {"non_decision": delay, "non_decision_range": 0.4 * delay}
     factors = {"rate": 1 / slower, "h": 1 / slower, "scale": slower}
     for parameter in hierarchy.parameters:

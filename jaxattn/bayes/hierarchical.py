@@ -26,7 +26,7 @@ _SUPPORTED = {
     *("rt", "rt_unit", "choice", "upper", "by", "where", "drop_missing", "deadline", "stimulus"),
     *("coding", "columns", "encoding", "decimal", "sheet", "drift", "non_decision", "start"),
     *("noise", "lapse", "lapse_max", "drift_sd", "start_range", "non_decision_range"),
-    *("height", "rate", "g", "h", "scale", "shape"),
+    *("height", "rate", "g", "h", "scale", "shape", "rt_min", "rt_max", "go_no_go"),
 }
 _AUTOMATIC_DRAWS = (500, 750, 1000, 1500, 2000, 3000, 4000)
 _HOPELESS_EXCESS = 0.03

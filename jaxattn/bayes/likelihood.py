@@ -17,8 +17,10 @@ from jaxattn import ddm
 from jaxattn._numerics.arrays import chunked_map
 from jaxattn.bayes.distribution import Responses
 from jaxattn.bayes.parameters import LINKS, Parameter
+from jaxattn.ddm import _observed
+from jaxattn.fitting import observation
+from jaxattn.fitting.observation import Observation
 from jaxattn.fitting.study import Study
-from jaxattn.fitting.timeouts import Tail
 from jaxattn.tables.table import InputError
 
 _NEEDING_A_SOLVE = ("start", "noise", "start_range")
@@ -28,12 +30,13 @@ _BLOCKS_AT_ONCE = 16
 
 
 class Blocks(NamedTuple):
-    """The trials, with a block on each row and any time-outs first."""
+    """The trials, with a block on each row."""
 
     group: Any
     lapse_max: Any
     rt: Any  # NaN in the padding
     choice: Any
+    observed: Any  # from `observation.pack`
     designs: dict[str, Any]  # padded with a real trial's, so that the parameters are valid
 
 
@@ -75,14 +78,17 @@ class Likelihood:
         }
         rt = np.where(rows < 0, np.nan, trials.rt[rows])
         choice = np.where(rows < 0, 0, trials.choice[rows])
-        self._late_slots = int((choice < 0).sum(1).max())
-        self.blocks = jax.device_put(Blocks(group, study.lapse_max[group], rt, choice, designs))
+        observed, conditions = observation.pack(study.design, rows, trials.timed_out)
+        self._observation = Observation.of(study, self.family, conditions)
+        blocks = Blocks(group, study.lapse_max[group], rt, choice, observed, designs)
+        self.blocks = jax.device_put(blocks)
         # Jitted, so that the sampler reuses the trace that the search made.
         self.totals = jax.jit(self._totals)
 
     def _values(self, row: Array, block: Blocks) -> dict[str, Any]:
         """Return every parameter's value in a block."""
         values: dict[str, Any] = {"lapse_max": block.lapse_max}
+        values["lapse_tail"] = self.study.options.lapse_tail * self.study.has_lapses
         for name, term in self.study.terms.items():
             if term.fixed is not None:
                 signs = block.designs[name][..., 0] if name in block.designs else 1
@@ -91,6 +97,10 @@ class Likelihood:
             own, design = row[parameter.place], block.designs.get(parameter.name)
             linear = own[0] if design is None else (design * own).sum(-1)
             values[parameter.name] = LINKS[parameter.link](linear)
+        if "non_decision_range" in values:
+            # A wall there would make the sampler diverge.
+            widest = 2 * values["non_decision"]
+            values["non_decision_range"] = jnp.minimum(values["non_decision_range"], widest)
         return values
 
     def _model(self, values: dict[str, Any], resolution: int) -> ddm.DDM:
@@ -99,21 +109,20 @@ class Likelihood:
         return ddm.DDM(boundary=boundary, resolution=resolution, **rest)
 
     def _log_densities(self, row: Array, block: Blocks, resolution: int) -> Array:
-        values, slots = self._values(row, block), self._late_slots
-        if not slots:
-            densities = self._model(values, resolution).log_prob(block.rt, block.choice)
-            return jnp.where(jnp.isnan(block.rt), 0, densities)
-        trials = {"rt": block.rt, "choice": block.choice} | {
-            name: jnp.broadcast_to(value, block.rt.shape)
-            for name, value in values.items()
-            if name not in self._per_block
-        }
-        tail = Tail(block.choice[:slots] < 0, block.rt[:slots], resolution)
-        extended = tail.extend(trials)
-        rt, choice = extended.pop("rt"), extended.pop("choice")
-        densities = self._model(values | extended, resolution).log_prob(rt, choice)
-        folded = tail.fold(trials, densities, jnp.zeros_like(densities))[0]
-        return jnp.where(jnp.isnan(block.rt), 0, folded)
+        values, observed = self._values(row, block), self._observation
+        model = self._model(values, resolution)
+        if observed is None:
+            return jnp.where(
+                jnp.isnan(block.rt), 0, _observed.log_prob(model, block.rt, block.choice)
+            )
+        conditions = observed.conditions(
+            lambda picked: self._model(values | picked, resolution),
+            {name: value for name, value in values.items() if np.ndim(value)},
+            block.observed,
+            self.study.trials.deadline or np.inf,
+        )
+        trials = block.rt, block.choice, observed.recording, conditions
+        return jnp.where(jnp.isnan(block.rt), 0, _observed.log_likelihood(model, *trials).value)
 
     def _each_block(
         self, function: Callable[..., Any], rows: Array, blocks: Blocks, *more: Array

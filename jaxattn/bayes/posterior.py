@@ -17,6 +17,8 @@ from jaxattn.bayes.hierarchy import Point
 from jaxattn.bayes.likelihood import Likelihood
 from jaxattn.bayes.parameters import LINKS, describe_prior
 from jaxattn.bayes.sampling import Draws, compiled, in_threads
+from jaxattn.fitting import observation
+from jaxattn.fitting.description import lapses
 from jaxattn.tables.table import counted
 
 _SAMPLE = ("chain", "draw")
@@ -51,6 +53,10 @@ def named(likelihood: Likelihood, points: Point) -> xr.Dataset:
             variables[spread] = _variable(points.values[spread], varying)
             values = np.asarray(LINKS[parameter.reported_link](points.rows[..., parameter.place]))
             by_group[parameter.variable] = _variable(values, {dimension: labels} | every)
+    if "non_decision_range" in by_group and "non_decision" in by_group:
+        # As the likelihood caps it.
+        widest = 2 * by_group["non_decision"]
+        by_group["non_decision_range"] = by_group["non_decision_range"].clip(max=widest)
     counts = dict(zip(_SAMPLE, map(np.arange, points.top.shape), strict=False))
     return xr.Dataset(variables | by_group, counts)
 
@@ -172,18 +178,22 @@ class Posterior:
         """Repeat the study at evenly spaced posterior draws: a row for each repeat and trial."""
         self._require_converged()
         likelihood, flat = self._run.likelihood, self._run.coefficients
-        trials = likelihood.study.trials
+        study, trials = likelihood.study, likelihood.study.trials
         draws = whole_number("draws", draws, len(flat))
         self._check_size(10 * draws, "Ask for fewer draws.")
         seeds = np.random.default_rng(seed).integers(2**62, size=draws)
         with jax.enable_x64(True):
             kernel = compiled(likelihood.simulate, flat[0], likelihood.blocks, seeds[0])
 
-        def repeat(number: int) -> np.ndarray:
-            draw = flat[number * len(flat) // draws]
-            return likelihood.by_trial(kernel(draw, likelihood.blocks, seeds[number]))
+        def repeat(number: int) -> tuple[np.ndarray, np.ndarray]:
+            def draw(attempt: int) -> Any:
+                arguments = flat[number * len(flat) // draws], likelihood.blocks
+                return likelihood.by_trial(kernel(*arguments, seeds[number] + attempt)).T
 
-        rt, choice = np.concatenate(in_threads(repeat, range(draws))).T
+            return observation.recorded(draw, study.design, study.options.go_no_go)
+
+        rt, choice = np.concatenate(in_threads(repeat, range(draws)), axis=1)
+        rt = np.minimum(rt, trials.deadline or np.inf)
         repeats, trial = np.divmod(np.arange(rt.size), trials.rt.size)
         groups = {
             name: trials.groups[name].to_numpy()[trials.group_of_trial[trial]]
@@ -201,8 +211,7 @@ class Posterior:
             self.diagnostics,
         )
         settings = [f"{name}: {setting}" for name, setting in study.options.settings.items()]
-        trials, latest = study.trials, study.options.lapse_max
-        lapses = f"{latest:g} s" if latest else "the group's slowest response"
+        trials = study.trials
         chains, draws = self._run.draws.points.top.shape[:2]
         return [
             f"Status: {self.status}.",
@@ -216,7 +225,7 @@ class Posterior:
             *trials.table.notes,
             *trials.notes,
             f"Model: {family.name} boundary {family.formula}; {'; '.join(settings)}.",
-            *[f"Lapses are guesses at a time uniform from 0 to {lapses}."] * study.has_lapses,
+            *lapses(study),
             *(f"Prior: {name} ~ {describe_prior(prior)}" for name, prior in self.priors.items()),
         ]
 

@@ -43,7 +43,13 @@ def command(
         option("Fit each group apart. Repeats. [default with several files: file]", "COLUMN"),
     ] = None,
     where: Annotated[
-        str | None, option('Keep only these rows, as in "rt < 5".', "CONDITION")
+        str | None, option('Keep only these rows, as in "block > 1".', "CONDITION")
+    ] = None,
+    rt_min: Annotated[
+        str | None, option("Keep times from this on, and condition on that.", "SECONDS|COLUMN")
+    ] = None,
+    rt_max: Annotated[
+        str | None, option("Keep times up to this, and condition on that.", "SECONDS|COLUMN")
     ] = None,
     drop_missing: Annotated[
         bool, typer.Option("--drop-missing", help="Leave out rows with a missing value.")
@@ -51,6 +57,10 @@ def command(
     deadline: Annotated[
         float | None, option("Trials with no response before it are time-outs.", "SECONDS")
     ] = None,
+    go_no_go: Annotated[
+        bool,
+        typer.Option("--go-no-go", help="No response means the lower boundary, or too slow."),
+    ] = False,
     stimulus: Annotated[str | None, option("Each trial's right choice.", "COLUMN")] = None,
     coding: Annotated[
         str, option("With --stimulus: sign the drift, or recode the choices.", "stimulus|accuracy")
@@ -72,11 +82,17 @@ def command(
     lapse: Annotated[str, option("Share of responses that are guesses.", "VALUE")] = "0.02",
     lapse_max: Annotated[
         float | None,
-        option("The latest guess. [default: each group's slowest response]", "SECONDS"),
+        option("Guesses are uniform up to this. [default: a plateau and a heavy tail]", "SECONDS"),
     ] = None,
     drift_sd: Annotated[str, option("Normal spread of the drift over trials.", "VALUE")] = "0",
     start_range: Annotated[str, option("Width of a uniform spread of the start.", "VALUE")] = "0",
-    non_decision_range: Annotated[str, option("Likewise, of non-decision time.", "VALUE")] = "0",
+    non_decision_range: Annotated[
+        str | None,
+        option(
+            "Width of a uniform spread of non-decision time. [default: free if that is fitted]",
+            "VALUE",
+        ),
+    ] = None,
     leak: Annotated[str, option("Decay of evidence per second.", "VALUE")] = "0",
     height: Annotated[str | None, _of_boundary("constant, linear and weibull")] = None,
     rate: Annotated[str | None, _of_boundary("linear")] = None,
@@ -125,7 +141,7 @@ def command(
         str | None, option("Drift toward what is seen. [default: free; with --values, 0]", "VALUE")
     ] = None,
     intervals: Annotated[
-        str | None, option("Write intervals.csv.", "profile|bootstrap|wald")
+        str | None, option("Give every estimate an interval.", "profile|bootstrap|wald")
     ] = None,
     level: Annotated[float, option("That of intervals and bands.", "SHARE")] = 0.95,
     resamples: Annotated[int, option("How many the bootstrap takes.", "N")] = 1000,
@@ -134,7 +150,9 @@ def command(
         str, option("Solve the likelihood, or simulate it.", "exact|paths")
     ] = "exact",
     seed: Seed = 0,
-    starts: Annotated[int, option("Starting points for each fit.", "N")] = 4,
+    starts: Annotated[
+        int | None, option("Starting points for each fit. [default: as many as it needs]", "N")
+    ] = None,
     scheduler: Annotated[
         str | None, option("Share the groups among Dask workers.", "ADDRESS")
     ] = None,

@@ -149,6 +149,11 @@ class _Solved(NamedTuple):
             lambda leaf: leaf / self.model.noise, Tilt(self.model.drift, self.model.drift_sd)
         )
 
+    def only_passage(self) -> Passage:
+        """Return the solved problem of a model that has just one."""
+        solution = jax.tree.map(lambda leaf: leaf[0], self.solutions)
+        return self.geometry.passage(self.geometry.batched(), solution, self.resolution)
+
     def for_each(self, function: Callable[[Passage, Tree], Tree], rest: Tree) -> Tree:
         """Apply `function` to each solution and the elements of `rest` that go with it."""
         batched = self.geometry.batched()
@@ -175,8 +180,8 @@ def tolerance(dtype: np.dtype, size: Array | float) -> Array | float:
     return 1e-4 + 2e-5 * size if dtype == jnp.float64 else 2e-3 + 1e-3 * size
 
 
-def log_density(solved: _Solved, rt: Array, choice: Array) -> Outcome:
-    """Query the log density."""
+def log_density(solved: _Solved, rt: Array, choice: Array, coarse: bool = False) -> Outcome:
+    """Query the log density. `coarse` is as in `Passage`."""
     geometry = solved.geometry
     # A missing trial is replaced outright, or its NaN would reach the gradient through a mask.
     missing = _responses.is_missing(rt, choice)
@@ -190,6 +195,7 @@ def log_density(solved: _Solved, rt: Array, choice: Array) -> Outcome:
 
     def evaluate(passage: Passage, trials: Tree) -> Estimate:
         drift, overlay, rt, choice = trials
+        passage = passage._replace(coarse=coarse)
         return _responses.log_density(passage, drift, overlay, rt, choice, solved.lapses)
 
     if solved.solutions is None:

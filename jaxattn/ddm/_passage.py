@@ -29,6 +29,7 @@ class Passage(NamedTuple):
     start_range: Array | None
     solution: _curved.Solution | None
     resolution: int
+    coarse: bool = False  # half the nodes for a range of non-decision times
 
     def starts(self) -> Array:
         """Return the starts of a range for which a curved boundary is solved, on a first axis."""
@@ -56,7 +57,8 @@ class Passage(NamedTuple):
     def delay_count(self) -> int:
         """The nodes for a range of non-decision times. A boundary that can shut takes more."""
         gentle = isinstance(self.boundary, Constant | GentleBoundary)
-        return (_spreads.DELAY_NODES + (0 if gentle else 8)) * self.resolution
+        count = (_spreads.DELAY_NODES + (0 if gentle else 8)) * self.resolution
+        return count // 2 if self.coarse else count
 
     def probe(self, side: Array, drift: Tilt) -> Probe | None:
         """Return what finds the times that matter. For a constant boundary `edge_rate` does."""

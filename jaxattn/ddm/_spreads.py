@@ -246,7 +246,7 @@ def delay_nodes(
     if probe is None:
         first, last = frozen((latest / (1 + edge_rate * latest), latest))
     else:
-        depth = _depth(count // DELAY_NODES)
+        depth = _depth(max(count // DELAY_NODES, 1))
         first, last = _where_it_matters(probe, *frozen((earliest, latest)), edge_rate, depth)
         closing = frozen(probe.closing(last))
         closing = jnp.where(closing * last < (1 + _NEARLY) / 2, closing, 0)

@@ -8,40 +8,63 @@ import jax
 import numpy as np
 
 from jaxattn import cluster
-from jaxattn.fitting import likelihood, profile, resampling
+from jaxattn.fitting import likelihood, profile, quadratic, resampling
 from jaxattn.fitting.layout import Layout
 from jaxattn.fitting.likelihood import Likelihood
 from jaxattn.fitting.optima import Optima
 from jaxattn.fitting.profile import Ends
-from jaxattn.fitting.search import Progress, search
+from jaxattn.fitting.search import Progress, Search, search
 
 _MOST_TASKS = 256
+_MOST_RESTARTS = 3
 
 
 class Analysis(NamedTuple):
     """What was found for one boundary. Arrays have a row for each group."""
 
     optima: Optima
-    ends: Ends | None
+    is_quadratic: np.ndarray  # groups by fitted estimates: whether a standard error holds
+    ends: Ends  # of the intervals that were asked for, or else of the profiles that were needed
     held_out: np.ndarray | None
 
 
-def _complete(own: Likelihood, optima: Optima, progress: Progress) -> Analysis:
-    options, ends = own.study.options, None
-    if options.intervals == "profile":
-        progress(own.family.name, "profiling", 0, len(optima.x))
-        ends = profile.intervals(own, optima)
-        progress(own.family.name, "done", len(optima.x), len(optima.x))
-    elif options.intervals == "bootstrap":
+def _profiled(searching: Search, progress: Progress) -> tuple[Optima, np.ndarray, Ends]:
+    """Fit, check the standard errors, and profile. Fit again where a profile finds better."""
+    own, optima = searching.likelihood, searching.run()
+    options, count = own.study.options, len(optima.x)
+    ends = Ends.blank(count, len(own.layout.fitted))
+    doubt, groups = np.zeros(ends.values.shape[:2], bool), np.arange(count)
+    if options.by_paths or own.study.has_rough_delay or not doubt.size:
+        return optima, ~doubt, ends
+    for restarts_left in reversed(range(_MOST_RESTARTS + 1)):
+        others, rivals = quadratic.OtherGroups.of(own, optima), searching.rivals()
+        doubt[groups] = quadratic.in_doubt(own, optima, others, rivals, groups)[groups]
+        ends.values[groups], ends.messages[groups] = np.nan, ""
+        wanted = np.zeros_like(doubt)
+        wanted[groups] = (doubt | (options.intervals == "profile"))[groups]
+        wanted &= optima.has_numbers[:, None]
+        if wanted.any():
+            progress(own.family.name, "profiling", count - groups.size, count)
+        higher = profile.find_ends(own, optima, others, rivals, wanted, ends)
+        if not (higher and restarts_left and (groups := searching.restart(higher)).size):
+            break
+    progress(own.family.name, "done", count, count)
+    return optima, ~doubt | quadratic.agrees_with_profile(own, optima, ends.values), ends
+
+
+def _complete(searching: Search, progress: Progress) -> Analysis:
+    own, (optima, is_quadratic, ends) = searching.likelihood, _profiled(searching, progress)
+    options = own.study.options
+    if options.intervals == "bootstrap":
         ends = resampling.bootstrap(own, optima, progress)
     held_out = resampling.cross_validate(own, optima, progress) if options.folds else None
-    return Analysis(optima, ends, held_out)
+    return Analysis(optima, is_quadratic, ends, held_out)
 
 
 def here(likelihoods: Sequence[Likelihood], progress: Progress) -> list[Analysis]:
     """Analyse every boundary in this process. Later kernels compile while earlier ones run."""
     searches = [search(own, progress) for own in likelihoods]
-    return [_complete(each.likelihood, each.run(), progress) for each in searches]
+    return [_complete(each, progress) for each in searches]
 
 
 def _some_groups(layouts: Sequence[Layout], groups: np.ndarray) -> list[Analysis]:
@@ -56,10 +79,11 @@ def _joined(parts: Sequence[Analysis]) -> Analysis:
         return np.concatenate(list(arrays))
 
     optima = Optima(*(join(getattr(p.optima, f.name) for p in parts) for f in fields(Optima)))
-    ends, held_out = ([part[i] for part in parts if part[i] is not None] for i in (1, 2))
+    held_out = [part.held_out for part in parts if part.held_out is not None]
     return Analysis(
         optima,
-        Ends(*map(join, zip(*ends, strict=True))) if ends else None,
+        join(part.is_quadratic for part in parts),
+        Ends(*map(join, zip(*(part.ends for part in parts), strict=True))),
         join(held_out) if held_out else None,
     )
 

@@ -1,5 +1,6 @@
 """The fitted boundaries on a grid of times, with standard errors."""
 
+import re
 from statistics import NormalDist
 
 import numpy as np
@@ -46,7 +47,7 @@ def _conditions(layout: Layout) -> tuple[np.ndarray, list[str]]:
     return rows, [", ".join(text[i] for text in texts) for i in range(rows.size)]
 
 
-def tabulate(layout: Layout, optima: Optima) -> pd.DataFrame:
+def tabulate(layout: Layout, optima: Optima, is_quadratic: np.ndarray) -> pd.DataFrame:
     """Return the boundaries of the fits that have numbers, all at the fit's own noise."""
     study, family, (rows, conditions) = layout.study, layout.family, _conditions(layout)
     usable = optima.has_numbers[study.trials.group_of_trial[rows]]
@@ -67,6 +68,10 @@ def tabulate(layout: Layout, optima: Optima) -> pd.DataFrame:
     known = (optima.status == Status.CONVERGED) & ~uncertainty.pressed(layout, optima)[
         :, shaping
     ].any(1)
+    of_boundary = [
+        re.split(r"[.\[]", label)[0] in (*family.names, "boundary") for label in layout.fitted
+    ]
+    known &= is_quadratic[:, of_boundary].all(1)
     box = type(layout.box)(*(limit[groups] for limit in layout.box))
     moves = (np.diagonal(covariance, axis1=1, axis2=2) > 0) & (shaping | family.sets_unit)
     change = uncertainty.slopes(heights, x, box, moves)

@@ -1,19 +1,21 @@
 """Trials packed into blocks of one width, so that one compiled kernel serves every group.
 
-The trials of a block share a group, a boundary, a start and a noise level, and so one solve. Any
-time-outs come first, and those that are alike are kept once, with a count.
+The trials of a block share a group, a boundary, a start and a noise level, and so one solve.
+Time-outs that are alike are kept once, with a count.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from jaxattn.fitting import observation
 from jaxattn.fitting.design import Design
 from jaxattn.tables.table import InputError
 
 _WIDTHS = (16, 128, 512, 2048, 8192, 32768)
 _SOLVE_COST_IN_TRIALS, _MARCHING_WIDTH = 1000, 32
 MOST_CELLS = 2000
+DENSITIES_IN_A_RANGE = 12
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,9 @@ class Blocks:
     filled: np.ndarray  # padded with a real row instead, so that its parameters are valid
     first: np.ndarray
     count: np.ndarray
-    late_slots: int  # enough to hold any block's time-outs
-    # Blocks by (time, choice) by slots. Padding has the time NaN, and n time-outs the choice -n.
+    conditions: int  # enough for any block's time-outs and trimming
+    # Blocks by (time, choice, then any rows of `observation.pack`) by slots. Padding has the time
+    # NaN, and n time-outs the choice -n.
     responses: np.ndarray
 
     def of_groups(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +79,9 @@ def pack(
             f"and each needs its own solve. The limit is {MOST_CELLS:,}: round their covariates."
         )
 
-    overhead = 1 if solves_each else _SOLVE_COST_IN_TRIALS
+    # A range of non-decision time makes each trial dearer, and the solve no more so.
+    dearer = DENSITIES_IN_A_RANGE if "non_decision_range" in design.terms else 1
+    overhead = 1 if solves_each else _SOLVE_COST_IN_TRIALS // dearer
     width = min(_WIDTHS, key=lambda w: (-(-sizes // w)).sum() * (overhead + w))
     width = like.rows.shape[1] if like else _MARCHING_WIDTH if marches else width
     blocks_of_cell = -(-sizes // width)
@@ -87,12 +92,17 @@ def pack(
     block, slot = divmod(turn, width) if marches else divmod(turn, own_blocks)[::-1]
     rows[first_block + block, slot] = order
     count = np.bincount(group_of_cell, blocks_of_cell).astype(int)
-    late_slots = -(-int(((choice[rows] < 0) & (rows >= 0)).sum(1).max()) // 8) * 8
+    observed, conditions = observation.pack(design, rows, choice < 0)
+    # Few sizes mean few kernels, but each of a varying drift's conditions costs a solve.
+    conditions = -(-conditions // 8) * 8
+    if conditions and not marches:
+        conditions = 1 << (conditions - 1).bit_length()
+    responses = np.where(rows < 0, np.nan, rt[rows]), np.where(rows < 0, 0, counted[rows])
     return Blocks(
         rows,
         np.where(rows < 0, rows[:, :1], rows),
         np.cumsum(count) - count,
         count,
-        max(late_slots, like.late_slots if like else 0),
-        np.stack([np.where(rows < 0, np.nan, rt[rows]), np.where(rows < 0, 0, counted[rows])], 1),
+        conditions and max(conditions, like.conditions if like else 0),
+        np.concatenate([np.stack(responses, 1), observed], 1),
     )

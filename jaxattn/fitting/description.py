@@ -19,13 +19,36 @@ def _setting(options: Options, name: str, value: Setting) -> str:
     return f"{name.replace('_', '-')} {'' if is_word else '~ '}{value}"
 
 
+def lapses(study: Study) -> Iterator[str]:
+    """Say when lapses come, and name any very slow responses."""
+    if study.has_lapses and study.options.lapse_max:
+        yield f"Lapses are guesses at a time uniform from 0 to {study.options.lapse_max:g} s."
+    elif study.has_lapses:
+        yield (
+            "Lapses are guesses at a time uniform up to twice the group's 90th percentile, with a "
+            "heavy tail after that."
+        )
+    yield from very_slow(study, study.very_slow)
+
+
+def very_slow(study: Study, rows: np.ndarray) -> list[str]:
+    """Name the very slow responses in a mask, and say what the fit makes of them."""
+    if not rows.any():
+        return []
+    rt, options = study.trials.rt[rows], study.options
+    took = (
+        f"a response took {rt[0]:g} s" if rt.size == 1 else f"responses took up to {rt.max():g} s"
+    )
+    is_lapse = study.has_lapses and rt.max() <= (options.lapse_max or np.inf)
+    verdict = "Lapses allow for that." if is_lapse else "No lapse is so slow. Consider --rt-max."
+    return [f"{study.trials.table.place(rows)}: {took}, far longer than the rest. {verdict}"]
+
+
 def _model(study: Study) -> Iterator[str]:
     options = study.options
     settings = [_setting(options, *pair) for pair in options.settings.items()]
     yield f"Model: {'; '.join(['your own drift'] * bool(options.drift) + settings)}."
-    if study.has_lapses:
-        latest = f"{options.lapse_max:g} s" if options.lapse_max else "the group's slowest response"
-        yield f"Lapses are guesses at a time uniform from 0 to {latest}."
+    yield from lapses(study)
     for label, ends in options.bounds.items():
         lower, upper = ("its usual limit" if end is None else f"{end:g}" for end in ends)
         yield f"Bound: {label} is from {lower} to {upper}."
@@ -73,30 +96,38 @@ def _boundary(layout: Layout, table: pd.DataFrame) -> Iterator[str]:
     yield text
 
 
-def _uncertainty(options: Options) -> Iterator[str]:
+def _uncertainty(options: Options, intervals: pd.DataFrame | None) -> Iterator[str]:
     methods = {
-        "wald": "from the standard errors",
+        "wald": "from the standard errors, or by profile where there is none",
         "profile": "by profile likelihood",
         "bootstrap": f"from {options.resamples:,} resamples with seed {options.seed}",
     }
     if options.intervals:
         yield f"Intervals: {100 * options.level:g}%, {methods[options.intervals]}."
+    elif intervals is not None:
+        yield (
+            f"Intervals: {100 * options.level:g}%, by profile likelihood, for "
+            f"{counted(len(intervals), 'estimate')} with no standard error. Those are on a limit, "
+            "or their likelihood is too far from quadratic."
+        )
     if options.folds:
         yield f"Cross-validation: {options.folds} folds, with seed {options.seed}."
 
 
-def describe(layouts: Sequence[Layout], table: pd.DataFrame) -> tuple[str, ...]:
+def describe(
+    layouts: Sequence[Layout], table: pd.DataFrame, intervals: pd.DataFrame | None
+) -> tuple[str, ...]:
     """Return the lines."""
     study, trials = layouts[0].study, layouts[0].study.trials
     groups = f" in {counted(len(trials.groups), 'group')} by {listing(trials.groups)}"
     return (
         f"Data: {counted(trials.rt.size, 'trial')}{groups if trials.groups.columns.size else ''}; "
-        f"median response time {np.median(trials.rt):.3g} s.",
+        f"median response time {np.median(trials.rt[~trials.timed_out]):.3g} s.",
         *trials.table.notes,
         *trials.notes,
         f"Choices: {trials.upper} is the upper boundary, {trials.lower} the lower (--upper).",
         *_model(study),
         *_gaze(study),
         *(line for layout in layouts for line in _boundary(layout, table)),
-        *_uncertainty(study.options),
+        *_uncertainty(study.options, intervals),
     )

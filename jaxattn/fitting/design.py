@@ -22,6 +22,20 @@ class Design:
     covariates: dict[str, np.ndarray]
     gaze: np.ndarray | None  # trials by (looks, durations) by fixations
 
+    @property
+    def is_truncated(self) -> bool:
+        return "rt_min" in self.covariates
+
+    @property
+    def kept_times(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest time at which each trial's response would have been kept."""
+        if self.is_truncated:
+            return self.covariates["rt_min"], self.covariates["rt_max"]
+        return np.zeros(self.group_of_trial.size), np.full(self.group_of_trial.size, np.inf)
+
+    def with_covariates(self, more: dict[str, np.ndarray]) -> "Design":
+        return replace(self, covariates=self.covariates | more)
+
     def on(self, rows: np.ndarray, group_of_trial: np.ndarray | None = None) -> "Design":
         """Return the design of some trials, which may be regrouped."""
         return replace(

@@ -48,6 +48,15 @@ def _groups_of(table: Table, groups: pd.DataFrame) -> np.ndarray:
     return numbers
 
 
+def _widest_ranges(study: Study, design: Design) -> dict[str, np.ndarray]:
+    """Give each new trial the widest range of times that was kept in its group."""
+    if not study.design.is_truncated:
+        return {}
+    rt_min, rt_max = study.design.kept_times
+    widest = np.array([(rt_min[rows].min(), rt_max[rows].max()) for rows in study.members])
+    return dict(zip(("rt_min", "rt_max"), widest[design.group_of_trial].T, strict=True))
+
+
 def new(study: Study, data: Data) -> Occasions:
     """Read new trials of the fitted groups, and evaluate the fit's formulas on them."""
     options, old = study.options, study.trials
@@ -60,7 +69,7 @@ def new(study: Study, data: Data) -> Occasions:
     table = trials.without_gaps(table, list(required), [], False)
     sign = trials.signs(table, options.stimulus, old.upper, old.lower) if options.stimulus else None
     design = designs.build(table, options, _groups_of(table, old.groups), sign, old.table)
-    return Occasions(table.frame, design)
+    return Occasions(table.frame, design.with_covariates(_widest_ranges(study, design)))
 
 
 def _usable(study: Study, estimates: Estimates, occasions: Occasions) -> np.ndarray:
@@ -104,7 +113,10 @@ def predict(
         found = _by_simulation(model, firsts.size, _PATIENCE * study.trials.rt.max())
     else:
         found = {"upper_probability": model.choice_probability(1), "mean_rt": model.mean()}
-    found |= {"time_out_probability": model.survival(deadline)} if deadline else {}
+    if deadline:
+        go_no_go = study.options.go_no_go
+        silent = 1 - model.cdf(deadline, 1) if go_no_go else model.survival(deadline)
+        found["time_out_probability"] = silent
     by_trial = {name: np.broadcast_to(v, firsts.shape)[cell] for name, v in found.items()}
     return occasions.columns.assign(**pd.DataFrame(by_trial, index=rows))
 
@@ -130,7 +142,13 @@ def simulate(
 ) -> pd.DataFrame:
     """Return the trials, `repeats` times over, with simulated responses."""
     rows = _usable(study, estimates, occasions)
-    model = models.model(occasions.design.on(rows), study.options, family, estimates.values)
+    parts = (occasions.design.on(rows), study.options, family, estimates.values)
     horizon = study.trials.deadline or _PATIENCE * study.trials.rt.max()
-    drawn = responses(study, *models.simulate(model, seed, (repeats, rows.size), horizon))
+    rt, choice = models.simulate_recorded(*parts, seed, repeats, horizon)
+    if np.isnan(rt).any():
+        raise InputError(
+            f"Under this fit, row {rows[np.isnan(rt).any(0)][0]} almost never has a time in the "
+            "range that was kept, so it cannot be simulated."
+        )
+    drawn = responses(study, rt, choice)
     return occasions.columns.iloc[np.tile(rows, repeats)].reset_index(drop=True).assign(**drawn)

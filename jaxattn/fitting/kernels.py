@@ -14,13 +14,14 @@ import numpy as np
 from jax import Array
 
 from jaxattn import ddm
-from jaxattn.ddm import monte_carlo
-from jaxattn.fitting import models
+from jaxattn._numerics.estimate import Estimate
+from jaxattn.ddm import _observed, monte_carlo
+from jaxattn.fitting import models, observation
 from jaxattn.fitting.compiling import compile_kernel
 from jaxattn.fitting.families import either
 from jaxattn.fitting.family import Family, Units
 from jaxattn.fitting.modules import Own, OwnFamily
-from jaxattn.fitting.timeouts import Tail
+from jaxattn.fitting.observation import Observation
 
 # At resolution 1. Steps grow with the resolution, and paths with its square.
 _PATHS, _STEPS = 16, 16
@@ -31,7 +32,7 @@ class Lanes(NamedTuple):
 
     shared: Any  # the coordinates of the boundary and of a user's drift, then the `per_block`
     varying: Any  # the kind's `per_trial`, by trial
-    units: Any  # the fields of Units, the latest lapse, the family's index, and a seed's two words
+    units: Any  # Units, then lapse_max, the deadline, the family's index, and a seed's two words
     responses: Any  # as in Blocks, then any looks and their durations
 
 
@@ -44,13 +45,14 @@ class Kind(NamedTuple):
     width: int
     symmetric: bool
     lapses: bool
+    lapse_tail: float
     resolution: int
     gradient: bool  # `totals` and their gradients if true, and otherwise each trial's log density
     by_paths: bool
     solves_each: bool
     per_block: tuple[str, ...]
     per_trial: tuple[str, ...]
-    late_slots: int
+    observation: Observation | None
     fixations: int
 
     @property
@@ -61,11 +63,16 @@ class Kind(NamedTuple):
             return max((8192 if on_cpu else 1 << 19) // (self.width * self.paths), 1)
         if self.solves_each:
             return max((32 if on_cpu else 4096) // self.width, 1)
-        return max((1024 if on_cpu else 65536) // (max(self.width, 128) * self.resolution**2), 1)
+        trials = (256 if "non_decision_range" in self.per_trial else 1024) if on_cpu else 65536
+        return max(trials // (max(self.width, 128) * self.resolution**2), 1)
 
     @property
     def paths(self) -> int:
         return _PATHS * self.resolution**2
+
+    @property
+    def response_rows(self) -> int:
+        return 2 + (observation.ROWS if self.observation else 0)
 
     @property
     def shape_size(self) -> int:
@@ -88,45 +95,38 @@ def _log_densities(
     kind: Kind, shared: Array, varying: Array, units: Array, responses: Array
 ) -> tuple[Array, Array]:
     """Return each trial's log density, and its standard error if it is simulated."""
-    *scales, lapse_max, which = units[:-2]
+    *scales, lapse_max, deadline, which = units[:-2]
     shape, numbers, per_block = jnp.split(shared, [kind.shape_size, kind.coordinate_count])
     geometry: dict[str, Any] = dict(zip(kind.per_block, per_block, strict=True))
     boundary = _boundary(kind, shape, which, Units(*scales), geometry)
     geometry |= {"start": 0.0} if kind.symmetric else {}
-    trials = dict(zip((*kind.per_trial, "rt", "choice"), (*varying, *responses[:2]), strict=True))
+    geometry |= {"lapse_max": lapse_max, "lapse_tail": kind.lapse_tail}
+    trials, (rt, choice) = dict(zip(kind.per_trial, varying, strict=True)), responses[:2]
     if kind.fixations:
-        trials["fixations"] = responses[2:].T.reshape(kind.width, 2, kind.fixations)
-    rt, late, slots = trials["rt"], trials["choice"] < 0, kind.late_slots
+        trials["fixations"] = responses[kind.response_rows :].T.reshape(kind.width, 2, -1)
 
     def model_of(values: dict[str, Any]) -> ddm.DDM:
-        values = geometry | values
+        values = geometry | values | ({} if kind.lapses else {"lapse": 0.0})
         if kind.drift:
             values["drift"] = kind.drift.build(list(numbers * kind.drift.scales), values)
         return models.assemble(values, boundary, values.get("fixations"), kind.resolution)
 
-    def evaluate(values: dict[str, Any]) -> tuple[Array, Array]:
-        model, rt, choice = model_of(values), values["rt"], values["choice"]
-        if not kind.by_paths:
-            return model.log_prob(rt, choice), jnp.zeros_like(rt)
+    model, simulated = model_of(trials), None
+    if kind.by_paths:
         # Each resolution has random numbers of its own, so that a finer one is a fair check.
         seed = units[-2:].astype(jnp.uint32) + np.uint32(kind.resolution << 24)
-        steps = _STEPS * kind.resolution
-        return monte_carlo.estimate(seed, model, *model.responses(rt, choice), kind.paths, steps)
-
-    overrides = {"lapse_max": lapse_max} | ({} if kind.lapses else {"lapse": 0.0})
-    if not slots:
-        value, error = evaluate(trials | overrides)
-    elif kind.solves_each and not kind.by_paths:
-        value, error = evaluate(trials | overrides)
-        first = {name: values[:slots] for name, values in trials.items()}
-        survival = model_of(first | overrides).survival(jnp.where(late[:slots], rt[:slots], 1e-3))
-        value = value.at[:slots].set(jnp.where(late[:slots], jnp.log(survival), value[:slots]))
+        coded, steps = model.responses(rt, choice), _STEPS * kind.resolution
+        simulated = Estimate(*monte_carlo.estimate(seed, model, *coded, kind.paths, steps))
+    if observed := kind.observation:
+        conditions = observed.conditions(
+            model_of, trials, responses[2:][: observation.ROWS], deadline
+        )
+        found = _observed.log_likelihood(
+            model, rt, choice, observed.recording, conditions, simulated
+        )
+        value, error = found.value * jnp.maximum(-choice, 1), found.error
     else:
-        trials["lapse_max"] = jnp.full_like(rt, lapse_max)
-        tail = Tail(late[:slots], rt[:slots], kind.resolution)
-        value, error = tail.fold(trials, *evaluate(tail.extend(trials)))
-    if slots:
-        value, error = (each * jnp.where(late, -trials["choice"], 1) for each in (value, error))
+        value, error = simulated or (_observed.log_prob(model, rt, choice), jnp.zeros_like(rt))
     return jnp.where(jnp.isnan(rt), 0, value), jnp.where(jnp.isnan(rt), 0, error)
 
 
@@ -138,8 +138,7 @@ def _totals(kind: Kind, *block: Array) -> tuple[Array, Array]:
         return total, total[None]
     rt, choice = block[-1][:2]
     peak = jnp.where(jnp.isnan(rt) | (choice < 0), -jnp.inf, value).max()
-    worst = (error / jnp.maximum(-choice, 1)).max()
-    return total, jnp.stack([total, (error**2).sum(), peak, worst])
+    return total, jnp.stack([total, (error**2).sum(), peak, error.max()])
 
 
 def program(kind: Kind) -> tuple[Callable[..., Any], list[jax.ShapeDtypeStruct]]:
@@ -159,8 +158,8 @@ def program(kind: Kind) -> tuple[Callable[..., Any], list[jax.ShapeDtypeStruct]]
     shapes = [
         (kind.coordinate_count + len(kind.per_block),),
         (len(kind.per_trial), kind.width),
-        (len(Units._fields) + 4,),
-        (2 + 2 * kind.fixations, kind.width),
+        (len(Units._fields) + 5,),
+        (kind.response_rows + 2 * kind.fixations, kind.width),
     ]
     return every_block, [jax.ShapeDtypeStruct((kind.lanes, *shape), np.float64) for shape in shapes]
 

@@ -10,20 +10,21 @@ import numpy as np
 
 from jaxattn._numerics.optimiser import Box
 from jaxattn.ddm.model import SPREADS
-from jaxattn.fitting import blocks, optimal, terms
+from jaxattn.fitting import blocks, optimal, terms, variability
 from jaxattn.fitting.design import VALUES
 from jaxattn.fitting.families import BOUNDARY_PARAMETERS
 from jaxattn.fitting.family import Family
 from jaxattn.fitting.modules import Own, OwnFamily
 from jaxattn.fitting.study import Study
 from jaxattn.fitting.terms import Term
+from jaxattn.fitting.variability import RelativeRange, Reparameterisation
 from jaxattn.tables.table import InputError, listing
 
 PER_BLOCK = ("start", "noise", "start_range", *BOUNDARY_PARAMETERS)  # each value needs a solve
 _IN_EVIDENCE_UNITS = ("drift", "gaze", "start", "noise", "drift_sd", "start_range")
 _MOST_LAPSES = 0.9
-# The likelihood is flat in a spread at 0, which would trap the search. It stops just short.
-_LEAST_SPREAD = 1e-3
+_CENTRE, _RANGE = "non_decision", "non_decision_range"
+_INSIDE = 1 - 1e-12  # so that rounding does not carry a value past its limit
 
 
 class Part(NamedTuple):
@@ -42,18 +43,19 @@ def _sizes_and_limits(study: Study) -> dict[str, tuple[np.ndarray, ...]]:
     if study.options.values:
         upper, lower = (study.design.covariates[name] for name in VALUES)
         contrast = np.sqrt(np.mean((upper - lower) ** 2)) or 1.0
+    centre = study.fixed(_CENTRE) if study.terms[_CENTRE].matrix is None else None
     found: dict[str, tuple[Any, ...]] = {
         "drift": (rate / contrast, *anything),
         "gaze": (rate, *anything),
         "discount": (ones, 0, 1),
-        "non_decision": (0.3 * time, 0, study.summary.last),
+        "non_decision": (0.3 * time, (study.fixed(_RANGE) or 0) / 2 / _INSIDE, study.summary.last),
         "start": (0.7 * height, *anything),
         "noise": (0.7 * noise, 1e-4 * noise, np.inf),
         "lapse": (0.2 * ones, 0, _MOST_LAPSES),
         "leak": (2 / time, *anything),
         "drift_sd": (2 * rate, 0, np.inf),
         "start_range": (2 * height, 0, np.inf),
-        "non_decision_range": (time, 0, np.inf),
+        "non_decision_range": (time, 0, 2 * _INSIDE * centre if centre else np.inf),
     }
     return {name: tuple(each * ones for each in row) for name, row in found.items()}
 
@@ -92,6 +94,7 @@ class Layout:
         if not self.size:
             # With nothing to fit, one fixed variable lets the search evaluate the model as usual.
             self._append(np.zeros((2, count, 1)))
+        self.reparameterisation = self._reparameterise()
         self.blocks = self._pack(None)
 
     @property
@@ -164,7 +167,7 @@ class Layout:
         loosest = np.array([lower.min(), upper.max()])[:, None, None]
         ends = np.where(shared, loosest, np.array([lower, upper])[..., None]) / scale
         if name in SPREADS:
-            ends[0] = _LEAST_SPREAD
+            ends[0] = variability.LEAST
         own = self._append(
             ends if basis.are_values else np.full_like(ends, [[[-np.inf]], [[np.inf]]])
         )
@@ -185,6 +188,37 @@ class Layout:
         self.parts[name] = Part(own, basis.to_coefficients * scale[:, None, :], basis.estimable)
         self.variables[name] = np.arange(own.start, own.stop)
 
+    def _relative_range(self) -> RelativeRange | None:
+        """Make the range of non-decision time relative to its centre, unless the user ties it."""
+        study = self.study
+        if _RANGE not in self.parts or not (study.terms[_RANGE].size and study.terms[_CENTRE].size):
+            return None
+        centre, (variable, *_) = self.parts[_CENTRE], self.variables[_RANGE]
+        is_tied = self.shared[variable] and not self.shared[centre.variables].all()
+        if is_tied or study.terms[_RANGE].matrix is not None or _RANGE in study.options.bounds:
+            return None
+        typical = np.maximum(study.delay(0.75), study.summary.median / 3)
+        matrix = study.terms[_CENTRE].matrix
+        typical[:] = np.median(typical) if self.shared[variable] else typical
+        self.box.upper[:, variable] = 2 * _INSIDE * typical / self.parts[_RANGE].basis[:, 0, 0]
+        weights = [
+            (basis if matrix is None else matrix[rows] @ basis) / size
+            for rows, basis, size in zip(study.members, centre.basis, typical, strict=True)
+        ]
+        return RelativeRange(
+            int(variable), centre.variables, typical, variability.extreme_trials(weights)
+        )
+
+    def _reparameterise(self) -> Reparameterisation:
+        relative, softened = self._relative_range(), np.zeros(self.size, bool)
+        self.least = np.full(self.size, np.nan)  # the value that stands for a variability of 0
+        for name in self.parts.keys() & set(SPREADS):
+            softened[self.variables[name]] = self.study.terms[name].matrix is None
+            self.least[self.variables[name]] = variability.LEAST
+        for limit in (*self.box, self.least):
+            limit[..., softened] = variability.to_search(limit[..., softened])
+        return Reparameterisation(softened, relative)
+
     def regrouped(
         self, members: list[np.ndarray], parents: np.ndarray, pools: np.ndarray
     ) -> "Layout":
@@ -196,6 +230,7 @@ class Layout:
             name: Part(part.variables, part.basis[parents], part.estimable[parents])
             for name, part in self.parts.items()
         }
+        new.reparameterisation = self.reparameterisation.of_groups(parents)
         new.blocks = new._pack(self.blocks)
         return new
 
@@ -204,21 +239,41 @@ class Layout:
         own = np.zeros((0, 0)) if self.direct else self.family.roughness()
         return np.pad(own, (0, self.size - len(own)))
 
-    def idle(self, x: np.ndarray) -> np.ndarray:
+    def idle(self, groups: np.ndarray, x: np.ndarray) -> np.ndarray:
         """Mark the variables that do nothing at these points."""
-        return np.zeros(x.shape, bool) if self.direct else self.family.idle(x)
+        idle = self.reparameterisation.idle(groups, x)
+        return idle if self.direct else idle | self.family.idle(x)
+
+    def leaves_no_decision(self, groups: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """Say where the non-decision time alone reaches past nine in ten of the responses.
+
+        In a small group, instant decisions and a range from the fastest response to the slowest
+        can beat every real maximum. Like a spike, that is no estimate.
+        """
+        study, relative = self.study, self.reparameterisation.relative
+        if relative is None or study.trials.deadline or study.design.is_truncated:
+            return np.zeros(len(x), bool)
+        centre = relative.least_centre(groups, x)[0] * relative.typical[groups]
+        latest = centre + self.coefficients(_RANGE, groups, x)[:, 0] / 2
+        return latest > study.summary.plateau[groups] / 2
 
     def coefficients(self, name: str, groups: np.ndarray, x: np.ndarray) -> np.ndarray:
         """Return a term's coefficients, with a row for each entry of `groups`."""
         part = self.parts[name]
+        x = self.reparameterisation.to_linear(groups, x) if name in SPREADS else x
         return np.einsum("pij,pj->pi", part.basis[groups], x[:, part.variables])
 
     def without_least_spreads(self, x: np.ndarray) -> np.ndarray:
         """Make 0 of any spread that ended on its least value."""
-        x = x.copy()
-        for own in (self.parts[name].variables for name in SPREADS if name in self.parts):
-            x[:, own] *= x[:, own] != _LEAST_SPREAD
-        return x
+        return np.where(x == self.least, 0, x)
+
+    def knees(self) -> np.ndarray:
+        """Return the k of each variability that has one, as groups by `fitted`, and else 0."""
+        found = np.zeros((self.study.sizes.size, len(self.fitted)))
+        for column, label in enumerate(self.fitted):
+            if label in SPREADS and self.reparameterisation.softened[self.variables[label]].any():
+                found[:, column] = variability.KNEE * self.parts[label].basis[:, 0, 0]
+        return found
 
     def unit(self, groups: np.ndarray, x: np.ndarray) -> np.ndarray:
         """Return the size of a reported unit of evidence in fitted ones."""
@@ -230,7 +285,7 @@ class Layout:
     def estimates(self, groups: np.ndarray, x: np.ndarray) -> dict[str, np.ndarray]:
         """Return all that a model needs, fitted or fixed, in the reported units."""
         study, unit = self.study, self.unit(groups, x)
-        found = {"lapse_max": study.lapse_max[groups]}
+        found = study.lapse_times(groups)
         if not self.direct:
             found |= self.family.report(x, study.units_of(groups), unit)
         if own := study.options.drift:
@@ -248,6 +303,13 @@ class Layout:
         if self.family.sets_unit:
             found["noise"] = found["noise"] / np.sqrt(2)
         return found
+
+    def fitted_values(self, groups: np.ndarray, x: np.ndarray) -> np.ndarray:
+        """Return the estimates that `fitted` names, as columns."""
+        with np.errstate(all="ignore"):
+            found = self.estimates(groups, x)
+        columns = [found[label] for label in self.fitted]
+        return np.reshape(columns, (len(columns), groups.size)).T
 
     @property
     def shown(self) -> list[str]:

@@ -13,6 +13,7 @@ from jaxattn.fitting.families import FAMILIES
 from jaxattn.fitting.family import Family
 from jaxattn.fitting.kernels import Kind, Lanes
 from jaxattn.fitting.layout import Layout
+from jaxattn.fitting.observation import Observation
 from jaxattn.fitting.terms import without_dust
 
 _CORES = devices.cores()
@@ -76,9 +77,9 @@ class Likelihood:
             sharing = [other for other in others if other.solver == family.solver]
             self._families = tuple(sorted(sharing, key=repr))
         index = self._families.index(family) if len(self._families) > 1 else 0
-        self._units = np.column_stack(
-            [*study.units, study.lapse_max, np.full(study.sizes.size, index)]
-        )
+        common = np.tile([study.trials.deadline or np.inf, index], (study.sizes.size, 1))
+        self._units = np.column_stack([*study.units, study.lapse_max, common])
+        self._observation = Observation.of(study, family, layout.blocks.conditions)
         # A direct optimal boundary is in the ratings' units, which the drift's slope converts.
         converts = layout.direct and family.sets_unit
         self._per_block = (*layout.per_block, *(["unit"] if converts else []))
@@ -93,7 +94,7 @@ class Likelihood:
         """Whether nothing is solved, summed or simulated, so that no finer look differs."""
         averages = {"start_range", "non_decision_range"} & set(self.study.terms)
         return self.family.is_exact and not (
-            averages or self.layout.blocks.late_slots or self.study.solves_each
+            averages or self._observation or self.study.solves_each
         )
 
     @property
@@ -112,13 +113,14 @@ class Likelihood:
             width=blocks.rows.shape[1],
             symmetric=study.terms["start"].fixed == 0 and not self.is_exact,
             lapses=study.has_lapses,
+            lapse_tail=study.options.lapse_tail * study.has_lapses,
             resolution=1 if self.is_exact else resolution,
             gradient=gradient,
             by_paths=study.options.by_paths,
             solves_each=study.solves_each,
             per_block=self._per_block,
             per_trial=self._per_trial,
-            late_slots=blocks.late_slots,
+            observation=self._observation,
             fixations=0 if gaze is None else gaze.shape[-1],
         )
         self.workers.compile(kind)
@@ -197,7 +199,7 @@ class Likelihood:
     def _pull_back(
         self, groups: np.ndarray, blocks: np.ndarray, shared: np.ndarray, varying: np.ndarray
     ) -> np.ndarray:
-        """Carry gradients from a block's parameter values back to the variables."""
+        """Carry gradients from a block's parameter values back to the linear variables."""
         layout, count = self.layout, self.layout.coordinate_count
         by_value = {name: varying[:, i] for i, name in enumerate(self._per_trial)}
         by_value |= {name: shared[:, count + i, None] for i, name in enumerate(self._per_block)}
@@ -242,6 +244,7 @@ class Likelihood:
         summaries, firsts = self._reduce(kind, groups, x, summarise)
         with np.errstate(invalid="ignore", over="ignore"):
             gradient, sums = np.split(np.add.reduceat(summaries, firsts), [x.shape[1]], axis=1)
+            gradient = self.layout.reparameterisation.pull_back(groups, x, gradient)
             penalty, pull = self.penalty(groups, x)
             value, gradient = sums[:, 0] - penalty, gradient - pull
         if not kind.by_paths:
@@ -256,7 +259,7 @@ class Likelihood:
         """Return log-likelihoods, and the highest log density of any one trial."""
 
         def summarise(_: np.ndarray, blocks: np.ndarray, densities: np.ndarray) -> np.ndarray:
-            rt, choice = self.layout.blocks.responses[blocks].swapaxes(0, 1)
+            rt, choice = self.layout.blocks.responses[blocks, :2].swapaxes(0, 1)
             real = np.where(np.isnan(rt) | (choice < 0), -np.inf, densities)
             return np.column_stack([densities.sum(1), real.max(1)])
 

@@ -1,5 +1,6 @@
 """From parameter values to `ddm.DDM` objects."""
 
+import functools
 from typing import Any
 
 import jax
@@ -8,12 +9,13 @@ import numpy as np
 
 from jaxattn import ddm
 from jaxattn.ddm.model import SPREADS
+from jaxattn.fitting import observation
 from jaxattn.fitting.design import VALUES, Design
 from jaxattn.fitting.family import Family, Values
 from jaxattn.fitting.options import Options
 from jaxattn.fitting.terms import without_dust
 
-_PASSED_ON = ("noise", "start", "non_decision", "lapse", "lapse_max", *SPREADS)
+_PASSED_ON = ("noise", "start", "non_decision", "lapse", "lapse_max", "lapse_tail", *SPREADS)
 
 
 def _gazing(values: Values, looks: Any, durations: Any) -> ddm.Piecewise:
@@ -91,9 +93,27 @@ def typical_drift(
 
 
 def simulate(
-    model: ddm.DDM, seed: int, shape: tuple[int, ...], horizon: float
+    model: ddm.DDM, seed: int, shape: tuple[int, ...], horizon: float, attempt: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return times and choices. With no response before the horizon, they are inf and -1."""
-    paths = ddm.simulate_paths(jax.random.key(seed), model, shape, horizon=horizon)
+    key = jax.random.fold_in(jax.random.key(seed), attempt) if attempt else jax.random.key(seed)
+    paths = ddm.simulate_paths(key, model, shape, horizon=horizon)
     late = np.asarray(paths.rt) >= horizon
     return np.where(late, np.inf, paths.rt), np.where(late, -1, paths.choice)
+
+
+def simulate_recorded(
+    design: Design,
+    options: Options,
+    family: Family,
+    estimates: Values,
+    seed: int,
+    repeats: int,
+    horizon: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return repeats by trials of times and choices, as the study would have recorded them."""
+    shape = (repeats, design.group_of_trial.size)
+    draw = functools.partial(
+        simulate, model(design, options, family, estimates), seed, shape, horizon
+    )
+    return observation.recorded(draw, design, options.go_no_go)

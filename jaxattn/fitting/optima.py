@@ -2,6 +2,7 @@
 
 import enum
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,9 +27,9 @@ class Status(enum.StrEnum):
 _ADVICE = {
     Status.CONVERGED: "",
     Status.NOT_IDENTIFIED: "Other estimates fit as well. Fix a parameter, or simplify the model.",
-    Status.NOT_CONVERGED: "No maximum was confirmed. Try more --starts, or fix a parameter.",
+    Status.NOT_CONVERGED: "No maximum was confirmed. Fix a parameter, or simplify the model.",
     Status.INACCURATE: "The likelihood is too inaccurate. Fix a parameter, or change --boundary.",
-    Status.DEGENERATE: "The likelihood spikes on a few trials. Fix --non-decision, or add trials.",
+    Status.DEGENERATE: "The best fit has instant decisions. Fix --non-decision, or add trials.",
     Status.TOO_FEW_TRIALS: "There are too few trials for the parameters. Pool groups, or fix some.",
     Status.PARTNER_FAILED: "A group with which it shares parameters failed. Leave that one out.",
 }
@@ -81,3 +82,10 @@ class Estimates:
     @property
     def has_numbers(self) -> np.ndarray:
         return has_numbers(self.status)
+
+
+class Rivals(NamedTuple):
+    """Lesser maxima that are likely enough to lie within their groups' intervals."""
+
+    groups: np.ndarray
+    x: np.ndarray

@@ -82,7 +82,8 @@ OPTIMAL = _OptimalFamily(
     parameters=(Parameter("cost", 1, -2, 1e-6), Parameter("prior_sd", 1, -1, upper=1e3)),
     limits=(LEVEL, (0.0, _WIDEST)),
     arguments=_shape,
-    guesses=lambda height, collapse, span: [(np.log(height), collapse)],
+    # Under a very wide prior the boundary starts near 0, which often makes a separate maximum.
+    guesses=lambda height, collapse, span: [(np.log(height), collapse), (np.log(height), 0.995)],
 )
 
 

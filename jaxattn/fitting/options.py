@@ -13,11 +13,15 @@ from jaxattn.fitting.family import Family
 from jaxattn.fitting.modules import Own, OwnFamily
 from jaxattn.fitting.settings import FREE, OBSERVED, Setting, as_names, flag
 from jaxattn.tables.table import InputError, listing
+from jaxattn.tables.time_ranges import Limit
 from jaxattn.tables.trials import CODINGS, UNITS
 
 METHODS = ("exact", "paths")
 INTERVALS = ("wald", "profile", "bootstrap")
 OPTIONAL = ("leak", "gaze", *SPREADS)
+# The default lapses' share past their plateau. The density there falls as 1/t^4, so their time
+# has a mean and a variance.
+LAPSE_TAIL = 0.25
 _ALWAYS = ("drift", "non_decision", "start", "noise", "lapse")
 _GAZE_OPTIONS = ("trial", "look", "duration", "look_upper", "look_lower")
 
@@ -37,7 +41,9 @@ class Options:
     bounds: Mapping[str, tuple[float | None, float | None]] = field(default_factory=dict)
     shared: tuple[str, ...] = ()
     lapse_max: float | None = None
-    starts: int = 4
+    lapse_tail: float = 0.0
+    go_no_go: bool = False
+    starts: int | None = None
     by_paths: bool = False
     seed: int = 0
     smoothness: float | None = None
@@ -104,7 +110,34 @@ def _positive(asked: Mapping[str, Any], name: str, kind: str, below: float = mat
     return None if value is None else float(value)
 
 
+def time_limit(asked: Mapping[str, Any], name: str) -> Limit:
+    """Check `rt_min` or `rt_max`, which is a number of seconds or a column's name."""
+    limit = asked[name]
+    if limit is None:
+        return None
+    try:
+        seconds = float(limit)
+    except (TypeError, ValueError):
+        if isinstance(limit, str) and not limit.replace(",", "", 1).strip().isdigit():
+            return limit.strip()
+        seconds = math.nan
+    if isinstance(limit, bool) or not seconds >= 0:
+        raise InputError(
+            f"{flag(name)} must be a column, or a number of seconds such as 0.2, but is {limit!r}."
+        )
+    return seconds
+
+
 def _check_responses(asked: Mapping[str, Any]) -> None:
+    least, most = (time_limit(asked, name) for name in ("rt_min", "rt_max"))
+    if isinstance(least, float) and isinstance(most, float) and least >= most:
+        raise InputError(f"--rt-min {least:g} must be below --rt-max {most:g}.")
+    if asked["go_no_go"] and asked["deadline"] is None:
+        raise InputError(
+            "--go-no-go needs --deadline, the seconds that a trial waited for a response."
+        )
+    if asked["go_no_go"] and asked["coding"] == "accuracy":
+        raise InputError("With --go-no-go the boundaries are go and no-go. Leave --coding out.")
     _positive(asked, "deadline", "a positive number of seconds")
     _one_of(asked, "rt_unit", UNITS, optional=True)
     if _one_of(asked, "coding", CODINGS) == "accuracy" and asked["stimulus"] is None:
@@ -153,7 +186,15 @@ def _gaze_defaults(asked: Mapping[str, Any], values: tuple[str, ...]) -> dict[st
     return {"non_decision": OBSERVED, "discount" if values else "gaze": FREE}
 
 
-def _settings(asked: Mapping[str, Any], values: tuple[str, ...]) -> dict[str, Setting]:
+def _drift_varies(asked: Mapping[str, Any], own: Own | None) -> bool:
+    """Say whether the drift changes within a trial."""
+    leaks = asked["leak"] is not None and given.setting("leak", asked["leak"]) != 0
+    return leaks or asked["fixations"] is not None or not (own is None or own.is_steady)
+
+
+def _settings(
+    asked: Mapping[str, Any], values: tuple[str, ...], own_drift: Own | None
+) -> dict[str, Setting]:
     defaults = _gaze_defaults(asked, values)
     names = [n for n in (*_ALWAYS, "discount", *OPTIONAL) if n != "drift" or not callable(asked[n])]
     chosen = {name: defaults.get(name) if asked[name] is None else asked[name] for name in names}
@@ -162,6 +203,10 @@ def _settings(asked: Mapping[str, Any], values: tuple[str, ...]) -> dict[str, Se
         for name, value in chosen.items()
         if value is not None or name in _ALWAYS
     }
+    # With no range, a collapse would be found wherever the non-decision time varies.
+    takes_range = asked["method"] != "paths" and not _drift_varies(asked, own_drift)
+    if isinstance(found["non_decision"], str) and takes_range:
+        found.setdefault("non_decision_range", FREE)
     # A feature that is not used is left out of the model, so that it costs nothing.
     return {n: s for n, s in found.items() if n not in OPTIONAL or s != 0 or n in defaults}
 
@@ -191,8 +236,9 @@ def _check_together(options: Options, asked: Mapping[str, Any]) -> None:
         options.settings,
         {n for n, s in options.settings.items() if isinstance(s, str)},
     )
-    varies = asked["fixations"] is not None or "leak" in settings
-    varies |= options.drift is not None and not options.drift.is_steady
+    varies = _drift_varies(asked, options.drift)
+    if varies and options.go_no_go:
+        raise InputError("--go-no-go cannot fit a drift that changes within a trial.")
     spreads = [flag(name) for name in SPREADS if name in settings]
     if spreads and options.by_paths:
         raise InputError(f"--method paths cannot fit {listing(spreads)}.")
@@ -247,19 +293,22 @@ def check(asked: Mapping[str, Any]) -> Options:
     of_boundaries, direct = _boundary_settings(asked, families, constrained)
     if asked["smoothness"] is not None and NAMED["spline"] not in families:
         raise InputError("--smoothness needs --boundary spline.")
+    own_drift = Own.of("drift", asked["drift"]) if callable(asked["drift"]) else None
     options = Options(
         families=families,
-        settings=of_boundaries | _settings(asked, values),
+        settings=of_boundaries | _settings(asked, values, own_drift),
         rt=asked["rt"],
         choice=asked["choice"],
         stimulus=asked["stimulus"] if asked["coding"] == "stimulus" else None,
         direct=direct,
-        drift=Own.of("drift", asked["drift"]) if callable(asked["drift"]) else None,
+        drift=own_drift,
         values=values,
         bounds=bounds,
         shared=shared,
         lapse_max=_positive(asked, "lapse_max", "a positive number of seconds"),
-        starts=_whole(asked, "starts", 1, 100),
+        lapse_tail=LAPSE_TAIL if asked["lapse_max"] is None else 0.0,
+        go_no_go=bool(asked["go_no_go"]),
+        starts=None if asked["starts"] is None else _whole(asked, "starts", 1, 100),
         by_paths=_one_of(asked, "method", METHODS) == "paths",
         seed=_whole(asked, "seed", 0, 2**32 - 1),
         smoothness=_positive(asked, "smoothness", "positive"),

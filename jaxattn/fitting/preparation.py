@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from jaxattn.fitting import design, layout, options, tabulation
-from jaxattn.fitting.settings import as_names
+from jaxattn.fitting.settings import as_names, flag
 from jaxattn.fitting.study import Study
 from jaxattn.tables import fixations, formulas, reading, trials
 from jaxattn.tables.layout import Request
@@ -49,8 +49,13 @@ def study(asked: Mapping[str, Any]) -> Study:
     columns = asked["columns"]
     header = columns.replace(",", " ").split() if isinstance(columns, str) else columns or ()
     required = {model.rt: "--rt", model.choice: "--choice"} | dict.fromkeys(keys, "--trial")
+    limits = {name: options.time_limit(asked, name) for name in ("rt_min", "rt_max")}
+    required |= {column: flag(n) for n, column in limits.items() if isinstance(column, str)}
     required |= {stimulus: "--stimulus"} if stimulus else {}
     wanted = tuple(dict.fromkeys([*required, *by, *mentioned, *model.covariates]))
+    if model.go_no_go and model.choice == "choice":
+        # With one response, the times alone say what happened.
+        del required[model.choice]
     hints = (asked["encoding"], asked["decimal"], asked["sheet"])
     passed = (
         "rt",
@@ -62,15 +67,19 @@ def study(asked: Mapping[str, Any]) -> Study:
         "deadline",
         "stimulus",
         "coding",
+        "go_no_go",
     )
     checked = trials.check(
         reading.read(table, Request(required, wanted, tuple(header), *hints)),
         by=by,
         formula_of=model.formulas,
         needed=(*model.covariates, *keys),
+        rt_min=limits["rt_min"],
+        rt_max=limits["rt_max"],
         **{name: asked[name] for name in passed},
     )
     laid_out = design.build(checked.table, model, checked.group_of_trial, checked.sign)
+    laid_out = laid_out.with_covariates(checked.kept_times)
     if asked["fixations"] is not None:
         checked, laid_out = _with_fixations(laid_out, checked, asked)
     found = Study(checked, model, laid_out)

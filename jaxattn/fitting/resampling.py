@@ -51,8 +51,7 @@ def bootstrap(likelihood: Likelihood, optima: Optima, progress: Progress) -> End
     """Resample each group's trials with replacement, and refit from its estimates."""
     layout, study, groups = likelihood.layout, likelihood.study, np.flatnonzero(optima.has_numbers)
     count, labels = study.options.resamples, layout.fitted
-    shape = (len(optima.x), len(labels), 2)
-    ends = Ends(np.full(shape, np.nan), np.full(shape, "", object))
+    ends = Ends.blank(len(optima.x), len(labels))
     if not groups.size:
         return ends
 

@@ -23,7 +23,8 @@ class Fits:
 
     Attributes:
         table: A row for each group and boundary, as in fits.csv.
-        intervals: A row for each fitted estimate, as in intervals.csv; None unless asked for.
+        intervals: As in intervals.csv. If `intervals` was given, it has a row for each fitted
+            estimate. Otherwise it has those with no standard error, and is None if there are none.
     """
 
     table: pd.DataFrame
@@ -107,7 +108,8 @@ class Fits:
     def predict(self, boundary: str | None = None, trials: Data | None = None) -> pd.DataFrame:
         """Return each trial's probability of the upper choice, and its mean response time.
 
-        Both are as if there were no deadline; with one, the probability of a time-out is added.
+        Both are as if there were no deadline and no trimming. With a deadline, the probability of
+        no response before it is added.
         A drift that changes within a trial is simulated, and standard errors are added.
         `trials` is a table of new trials of the fitted groups, and defaults to the fitted ones.
         """
@@ -127,7 +129,9 @@ class Fits:
     ) -> pd.DataFrame:
         """Return the trials with simulated responses: times in seconds, and gaps for time-outs.
 
-        Groups that have no estimates are left out. `trials` is as in `predict`.
+        They are recorded as the fitted trials were: within any range of times, and in a go/no-go
+        task with no lower responses. Groups that have no estimates are left out.
+        `trials` is as in `predict`.
         """
         family, occasions = self._family(boundary), self._occasions(trials)
         repeats = whole_number("repeats", repeats)

@@ -12,10 +12,11 @@ import numpy as np
 from jaxattn._numerics import optimiser
 from jaxattn._numerics.optimiser import Box, Objective
 from jaxattn.fitting import scanning, sharing, spline
+from jaxattn.fitting import starts as starting
+from jaxattn.fitting.bands import normal_quantile
 from jaxattn.fitting.kernels import Kind
 from jaxattn.fitting.likelihood import Likelihood
-from jaxattn.fitting.optima import Optima, Status, has_numbers
-from jaxattn.fitting.starts import starts as usual_starts
+from jaxattn.fitting.optima import Optima, Rivals, Status, has_numbers
 
 # Told the boundary, what is being done, and how many groups of how many are finished.
 Progress = Callable[[str, str, int, int], None]
@@ -30,9 +31,11 @@ _SHIFT_ALLOWED = 0.7
 # No density of response times is this many times higher than 1/(interquartile range).
 _SPIKE = 100.0
 _SMOOTHING_ROUNDS = 4
+# In log-likelihood: ends this close are one maximum, and one this far down is no rival to it.
+_SAME_MAXIMUM, _NO_RIVAL = 3e-3, 2.5
 
 
-def spiked(likelihood: Likelihood, groups: np.ndarray, peak: np.ndarray) -> np.ndarray:
+def spikes(likelihood: Likelihood, groups: np.ndarray, peak: np.ndarray) -> np.ndarray:
     """Say where the highest log density of a trial is one that no real responses have."""
     summary = likelihood.study.summary
     return peak > np.log(_SPIKE / np.maximum(summary.spread, 0.01 * summary.median)[groups])
@@ -47,7 +50,7 @@ class _Audit(NamedTuple):
     accurate: np.ndarray
 
 
-class _Search:
+class Search:
     """The search for one boundary."""
 
     resolutions: tuple[int, ...] = (1, 2, 4)
@@ -60,6 +63,8 @@ class _Search:
         self.slack = np.maximum(self.study.sizes / self.large_group, 1)
         self.tolerance = self.gain_left * self.slack / self.study.sizes
         self.optima = Optima.blank(count, self.layout.size)
+        # Every end of a descent: its group, its log-likelihood and its variables.
+        self._seen = [np.zeros((0, 2 + self.layout.size))]
         self._kinds(self.resolutions[0])
 
     def _kinds(self, resolution: int) -> tuple[Kind, Kind, Kind]:
@@ -82,21 +87,20 @@ class _Search:
         return self.likelihood.value_and_peak(self._kinds(resolution)[2], groups, x)
 
     def _audit(self, resolution: int, groups: np.ndarray, found: optimiser.Minimum) -> _Audit:
-        value, peak = self._judge(resolution, groups, found.x)
+        value, peak = self._judge(resolution, groups, self.layout.without_least_spreads(found.x))
         with np.errstate(invalid="ignore"):
             error = np.abs(value + found.value * self.study.sizes[groups])
         return _Audit(
             found.x, value, peak, error <= self.leniency * _ERROR_ALLOWED * self.slack[groups]
         )
 
-    def _best_ends(
-        self,
-        resolution: int,
-        groups: np.ndarray,
-        starts: np.ndarray,
-        holding: np.ndarray | None = None,
-    ) -> np.ndarray:
-        """Descend from every start, and return each group's best honest end."""
+    def _is_degenerate(self, groups: np.ndarray, x: np.ndarray, peak: np.ndarray) -> np.ndarray:
+        return spikes(self.likelihood, groups, peak) | self.layout.leaves_no_decision(groups, x)
+
+    def _ends(
+        self, resolution: int, groups: np.ndarray, starts: np.ndarray, holding: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Descend from every start. Return the ends, and log-likelihoods (low if degenerate)."""
         count, each = starts.shape[:2]
         repeated = np.repeat(groups, each)
         objective, box = self._problems(self._kinds(resolution)[0], repeated)
@@ -104,15 +108,41 @@ class _Search:
         ends, loss = optimiser.descend(
             objective,
             points,
-            box if holding is None else sharing.held(box, points, holding),
+            sharing.held(box, points, holding),
             self.tolerance[repeated] / 10,
             lambda running: self.report("fitting", int(running.reshape(count, each).any(1).sum())),
+            siblings=each,
         )
-        value, peak = self._judge(resolution, repeated, ends)
+        _, firsts, twin = np.unique(np.c_[repeated, ends], True, True, axis=0)
+        judged = self._judge(resolution, repeated[firsts], ends[firsts])
+        value, peak = (figure[twin.ravel()] for figure in judged)
         # An end that the finer solver rejects is kept in the running, to be refined.
         value = np.where(np.isnan(value), -loss * self.study.sizes[repeated], value)
-        rank = np.where(spiked(self.likelihood, repeated, peak), -np.finfo(float).max, value)
-        return ends.reshape(count, each, -1)[np.arange(count), rank.reshape(count, each).argmax(1)]
+        rank = np.where(self._is_degenerate(repeated, ends, peak), -np.finfo(float).max, value)
+        self._seen.append(np.c_[repeated, rank, ends][firsts])
+        return ends.reshape(count, each, -1), rank.reshape(count, each)
+
+    def _best_ends(
+        self, resolution: int, groups: np.ndarray, starts: np.ndarray, holding: np.ndarray
+    ) -> np.ndarray:
+        """Descend from every start, and return each group's best honest end."""
+        ends, value = self._ends(resolution, groups, starts, holding)
+        return ends[np.arange(groups.size), value.argmax(1)]
+
+    def _explored(self, groups: np.ndarray, first: np.ndarray) -> np.ndarray:
+        """Return each group's best end. Try many more starts where the first find rival maxima."""
+        resolution, nothing = self.resolutions[0], np.zeros(self.layout.size, bool)
+        ends, value = self._ends(resolution, groups, first, nothing)
+        best = ends[np.arange(groups.size), value.argmax(1)]
+        with np.errstate(invalid="ignore", over="ignore"):
+            short = value.max(1, keepdims=True) - value
+        agrees = short < _SAME_MAXIMUM * self.leniency * self.slack[groups, None]
+        unsure = (~agrees & (short < _NO_RIVAL)).any(1) | (2 * agrees.sum(1) < agrees.shape[1])
+        if unsure.any():
+            more = starting.starts(self.layout, groups[unsure], starting.THOROUGH)
+            more[:, : first.shape[1]] = ends[unsure]
+            best[unsure] = self._best_ends(resolution, groups[unsure], more, nothing)
+        return best
 
     def _agreed_ends(self, resolution: int, groups: np.ndarray, starts: np.ndarray) -> np.ndarray:
         """Return each group's best end, once its pool has agreed on a value for what it shares."""
@@ -142,12 +172,16 @@ class _Search:
 
     def _polish(self, kind: Kind, groups: np.ndarray, x: np.ndarray) -> optimiser.Minimum:
         objective, box = self._problems(kind, groups)
-        idle, tolerance, shared = self.layout.idle(x), self.tolerance[groups], self.layout.shared
+        idle, tolerance, shared = (
+            self.layout.idle(groups, x),
+            self.tolerance[groups],
+            self.layout.shared,
+        )
         x[idle] = box.lower[idle] = box.upper[idle] = 0
         pools, sizes = self.study.pools[groups], self.study.sizes[groups]
         # A network's valleys are long and curved.
         hessians, rounds = self.likelihood.hessians, 100 if self.layout.decay.any() else 25
-        if self.study.design.gaze is not None and self.study.terms["non_decision"].size:
+        if self.study.has_rough_delay:
             rough = np.isin(np.arange(self.layout.size), self.layout.variables["non_decision"])
             return scanning.polish(objective, x, box, tolerance, hessians, rough, sizes)
         if not shared.any():
@@ -156,7 +190,10 @@ class _Search:
 
     def _smoothed(self, kind: Kind, groups: np.ndarray, x: np.ndarray) -> optimiser.Minimum:
         """Polish, and for a spline alternate that with choosing its smoothness."""
-        likelihood, found = self.likelihood, self._polish(kind, groups, x)
+        likelihood, was_idle = self.likelihood, self.layout.idle(groups, x)
+        found = self._polish(kind, groups, x)
+        if (self.layout.idle(groups, found.x) != was_idle).any():
+            found = self._polish(kind, groups, found.x)
         chooses = likelihood.roughness.any() and self.study.options.smoothness is None
         for _ in range(_SMOOTHING_ROUNDS * chooses):
             before = likelihood.smoothness[groups]
@@ -172,18 +209,24 @@ class _Search:
                 whole[again] = part
         return found
 
-    def _attempt(self, resolution: int, groups: np.ndarray, starts: np.ndarray) -> None:
+    def _attempt(
+        self, resolution: int, groups: np.ndarray, starts: np.ndarray, explores: bool
+    ) -> None:
         first, kind, _ = self._kinds(resolution)
         self.report("compiling" if resolution == self.resolutions[0] else "refining", groups.size)
         self.likelihood.wait_for(first)
-        found = self._smoothed(kind, groups, self._agreed_ends(resolution, groups, starts))
+        if explores:
+            ends = self._explored(groups, starts)
+        else:
+            ends = self._agreed_ends(resolution, groups, starts)
+        found = self._smoothed(kind, groups, ends)
         x, value, peak, accurate = self._audit(resolution, groups, found)
 
         sizes = self.study.sizes[groups]
         with np.errstate(invalid="ignore"):
             error = np.abs(value + found.value * sizes)
         verdicts = {
-            Status.DEGENERATE: spiked(self.likelihood, groups, peak),
+            Status.DEGENERATE: self._is_degenerate(groups, x, peak),
             Status.NOT_CONVERGED: ~found.converged,
             Status.INACCURATE: ~accurate,
             Status.NOT_IDENTIFIED: found.least_curvature * sizes
@@ -219,31 +262,72 @@ class _Search:
             optima.absorbed[good] = np.einsum(
                 "pij,pji->p", inverse, likelihood.penalty_matrices(good)
             )
-        self.report("done", 0)
         return optima
+
+    def _settle(self, groups: np.ndarray, starts: np.ndarray, explores: bool = False) -> Optima:
+        """Fit these groups, at finer resolutions for as long as they are in doubt."""
+        status, chosen = self.optima.status, np.isin(np.arange(len(self.optima.x)), groups)
+        for resolution in self.resolutions[: 1 if self.likelihood.is_exact else None]:
+            if groups.size:
+                self._attempt(resolution, groups, starts, explores)
+            unsure = (status == Status.INACCURATE) | (status == Status.NOT_CONVERGED)
+            groups = np.flatnonzero(self._with_partners(unsure & chosen))
+            starts, explores = self.optima.x[groups, None], False
+        return self._finish()
 
     def run(self, starts: np.ndarray | None = None) -> Optima:
         """Fit every group, from these starts or else from the usual ones."""
-        optima, (lower, upper) = self.optima, self.layout.box
+        lower, upper = self.layout.box
         own = (lower < upper) & ~self.layout.shared & (self.layout.decay == 0)
         groups = np.flatnonzero(self.study.responded > own.sum(1))
-        starts = (usual_starts(self.layout) if starts is None else starts)[groups]
-        for resolution in self.resolutions[: 1 if self.likelihood.is_exact else None]:
-            if groups.size:
-                self._attempt(resolution, groups, starts)
-            unsure = (optima.status == Status.INACCURATE) | (optima.status == Status.NOT_CONVERGED)
-            groups = np.flatnonzero(self._with_partners(unsure))
-            starts = optima.x[groups, None]
-        return self._finish()
+        if not groups.size:
+            return self._finish()
+        if starts is not None:
+            return self._settle(groups, starts[groups])
+        first = starting.starts(self.layout, groups, starting.first_count(self.layout))
+        # Shared variables tie the groups' maxima together, and simulated ones differ by chance.
+        options = self.study.options
+        explores = not (options.starts or options.shared or options.by_paths)
+        return self._settle(groups, first, explores and first.shape[1] > 1)
+
+    def rivals(self) -> Rivals:
+        """Return the other maxima that were found within the reach of an interval."""
+        seen, optima = np.concatenate(self._seen), self.optima
+        groups = seen[:, 0].astype(int)
+        best = (
+            optima.log_likelihood - self.likelihood.penalty(np.arange(len(optima.x)), optima.x)[0]
+        )
+        is_close = best[groups] - seen[:, 1] < normal_quantile(self.study.options.level) ** 2 / 2
+        # With shared variables, a group's ends were found without regard to the others.
+        kept = is_close & optima.has_numbers[groups] & (not self.layout.shared.any())
+        return Rivals(groups[kept], seen[kept, 2:])
+
+    def restart(self, better: dict[int, np.ndarray]) -> np.ndarray:
+        """Fit some groups again from better points. Return any that gain, with their partners."""
+        groups, points = np.array(list(better)), np.array(list(better.values()))
+        resolution = int(self.optima.resolution[groups].max())
+        ends, value = self._ends(
+            resolution, groups, points[:, None], np.zeros_like(self.layout.shared)
+        )
+        before = (
+            self.optima.log_likelihood[groups]
+            - self.likelihood.penalty(groups, self.optima.x[groups])[0]
+        )
+        gains = value[:, 0] > before + _SAME_MAXIMUM
+        x, chosen = self.optima.x.copy(), np.zeros(len(self.optima.x), bool)
+        x[groups[gains]], chosen[groups[gains]] = ends[gains, 0], True
+        groups = np.flatnonzero(self._with_partners(chosen))
+        self._settle(groups, x[groups, None])
+        return groups
 
 
-class _MarchingSearch(_Search):
+class _MarchingSearch(Search):
     """A varying drift's solver is the less accurate, and is held to 3e-5 a trial."""
 
     gain_left, large_group, leniency = 3e-4, 300, 10
 
 
-class _SimulatedSearch(_Search):
+class _SimulatedSearch(Search):
     """With simulated paths, accuracy is judged in the estimates' own standard errors."""
 
     resolutions = (2, 4)
@@ -265,7 +349,9 @@ class _SimulatedSearch(_Search):
     def _audit(self, resolution: int, groups: np.ndarray, found: optimiser.Minimum) -> _Audit:
         finer = self.likelihood.totals(self._kinds(resolution)[2], groups, found.x)
         lower, upper = (limit[groups] for limit in self.layout.box)
-        pull = finer.gradient * ((lower < found.x) & (found.x < upper) & ~self.layout.idle(found.x))
+        pull = finer.gradient * (
+            (lower < found.x) & (found.x < upper) & ~self.layout.idle(groups, found.x)
+        )
         information = np.nan_to_num(found.hessian) * self.study.sizes[groups, None, None]
         curvatures, axes = np.linalg.eigh(information)
         along = np.einsum("pij,pi->pj", axes, pull)
@@ -281,8 +367,8 @@ class _SimulatedSearch(_Search):
         return _Audit(x, value, finer.peak, (shift < _SHIFT_ALLOWED) & (finer.worst_error < 0.25))
 
 
-def search(likelihood: Likelihood, progress: Progress = lambda *_: None) -> _Search:
+def search(likelihood: Likelihood, progress: Progress = lambda *_: None) -> Search:
     """Return a search that is ready to run. Its kernels compile in the meantime."""
     if likelihood.study.options.by_paths:
         return _SimulatedSearch(likelihood, progress)
-    return (_MarchingSearch if likelihood.study.solves_each else _Search)(likelihood, progress)
+    return (_MarchingSearch if likelihood.study.solves_each else Search)(likelihood, progress)

@@ -7,19 +7,40 @@ from jaxattn.fitting.family import Units
 from jaxattn.fitting.layout import Layout
 from jaxattn.fitting.modules import OwnFamily
 
-# Each start: the non-decision time as a share of the fastest responses, and the collapse.
-_FIRST_STARTS = ((0.75, 0.0), (0.5, 0.5), (0.05, 0.9), (0.9, 0.2))
+# Each start: the earliest non-decision time as a share of the fastest responses, the collapse,
+# and the range of non-decision time as a share of what is left until the median response.
+_FIRST_STARTS = (
+    (0.7, 0.0, 0.2),
+    (0.5, 0.5, 0.3),
+    (0.05, 0.9, 0.1),
+    (0.9, 0.2, 0.6),
+    # A wide range, and then decisions that are nearly instant, each have maxima of their own.
+    (0.99, 0.3, 1.1),
+    (0.975, 0.7, 0.02),
+)
+THOROUGH = 32  # the starts of a group whose first ones find several maxima
+# The steps of Roberts's sequence, which spreads any number of points evenly over a cube.
+_STEPS = 1.2207440846 ** -np.arange(1.0, 4)
 _MOST_ROWS = 20_000
 
 
-def _recipes(layout: Layout) -> np.ndarray:
+def first_count(layout: Layout) -> int:
+    """Return how many starts every group tries."""
+    fits_delay = layout.study.terms["non_decision"].fixed is None
+    return layout.study.options.starts or (len(_FIRST_STARTS) if fits_delay else 4)
+
+
+def _recipes(layout: Layout, count: int) -> np.ndarray:
     """Extend the first starts with an evenly spread sequence."""
-    count, family = layout.study.options.starts, layout.family
+    study, family = layout.study, layout.family
     has_shapes = len(family.limits) > 1 and not isinstance(family, OwnFamily)
-    if not has_shapes and layout.study.terms["non_decision"].fixed is not None:
+    if not has_shapes and study.terms["non_decision"].fixed is not None:
         count = 1
-    later = np.arange(1, count + 1)[:, None] * [0.7548776662, 0.5698402910] % 1
-    return np.concatenate([_FIRST_STARTS, 0.98 * later])[:count]
+    later = np.arange(1, count + 1)[:, None] * _STEPS % 1
+    # Most maxima are near the fastest responses, and with lapses some are past them.
+    later[:, 0] = 1 - (1 - later[:, 0]) ** 2
+    later = later * [1.1 if study.has_lapses else 0.995, 0.98, 1.3]
+    return np.concatenate([_FIRST_STARTS, later])[:count]
 
 
 class _Group:
@@ -44,8 +65,12 @@ class _Group:
             solution = np.linalg.lstsq(self.weights[name] * root[:, None], target * root)[0]
             x[self.layout.parts[name].variables] = solution
 
-    def points(self, delay: float, collapse: float) -> list[np.ndarray]:
+    def points(self, delay: float, collapse: float, variability: float) -> list[np.ndarray]:
         study, layout, rows, group = self.study, self.layout, self.rows, self.group
+        width = 0.5 * delay
+        if "non_decision" in self.weights and "non_decision_range" in self.weights:
+            width = variability * max(study.summary.median[group] - delay, 0.1 * delay)
+            delay += width / 2
         time, noise, ones = self.units.time, study.noise_unit[group], np.ones(rows.size)
         start = study.terms["start"].fixed or 0
         reach = abs(start) + (study.fixed("start_range") or 0) / 2
@@ -59,13 +84,14 @@ class _Group:
             "discount": 0.5,
             "drift_sd": 0.5 * height / time,
             "start_range": 0.3 * (height - reach),
-            "non_decision_range": 0.5 * delay,
+            "non_decision_range": width,
         }
         x = np.zeros(layout.size)
         for name, target in targets.items():
             self._aim(x, name, target, ones)
         # Given the boundary, the likeliest drifts solve this weighted regression.
-        self._aim(x, "drift", (study.trials.side[rows] * height - start) / decision, decision**0.5)
+        side = study.trials.side[rows] - study.options.go_no_go * study.trials.timed_out[rows]
+        self._aim(x, "drift", (side * height - start) / decision, decision**0.5)
         if own := study.options.drift:
             x[layout.shape_size : layout.coordinate_count] = own.initial / own.scales
 
@@ -89,13 +115,16 @@ class _Group:
         return x
 
 
-def starts(layout: Layout) -> np.ndarray:
-    """Return groups by starts by variables."""
-    recipes = _recipes(layout)
+def starts(layout: Layout, groups: np.ndarray, count: int) -> np.ndarray:
+    """Return groups by starts by variables. More starts begin with the same ones as fewer."""
+    recipes = _recipes(layout, count)
     delays = np.transpose([layout.study.delay(share) for share in recipes[:, 0]])
     found = []
-    for group, own_delays in enumerate(delays):
+    for group in groups:
         own = _Group(layout, group)
-        pairs = zip(own_delays, recipes[:, 1], strict=True)
-        found.append([point for pair in pairs for point in own.points(*pair)])
-    return np.array(found)
+        each = zip(delays[group], *recipes[:, 1:].T, strict=True)
+        found.append([point for recipe in each for point in own.points(*recipe)])
+    points = np.array(found)
+    owners = np.repeat(groups, points.shape[1])
+    flat = layout.reparameterisation.from_linear(owners, points.reshape(owners.size, -1))
+    return flat.reshape(points.shape)

@@ -30,11 +30,12 @@ from jaxattn.fitting.terms import Term
 from jaxattn.tables.table import InputError, Source, Table, listing
 from jaxattn.tables.trials import Trials
 
-KIND, FORMAT = "jaxattn fit", 1
+KIND, FORMAT = "jaxattn fit", 2
 INDEX, TABLES = "fit.json", "fit.tables.zip"
 _PLAIN_OPTIONS = (
     *("settings", "rt", "choice", "stimulus", "lapse_max", "starts", "by_paths", "seed"),
     *("smoothness", "weight_decay", "intervals", "level", "resamples", "folds"),
+    *("lapse_tail", "go_no_go"),
 )
 _OWN_FIELDS = ("labels", "in_network", "covariates")
 _CDF_STEPS = 2**16 - 1  # predictions are for figures
@@ -155,6 +156,8 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
             f"{file} or its {TABLES} is cut short, altered, or from another fit. "
             "Restore both from a copy."
         )
+    if index["format"] == 1:
+        index["options"] |= {"lapse_tail": 0.0, "go_no_go": False}
     with zipfile.ZipFile(io.BytesIO(archive)) as tables:
         frames = {
             Path(n).stem: pd.read_parquet(io.BytesIO(tables.read(n))) for n in tables.namelist()

@@ -23,7 +23,13 @@ class Summary(NamedTuple):
     slowest: np.ndarray  # likewise
     spread: np.ndarray
     last: np.ndarray
+    plateau: np.ndarray  # the end of the usual times, which no one slow trial moves
     unseen: np.ndarray  # the median non-decision time, if it is not fitted
+
+
+def lapse_plateau(rt: np.ndarray) -> float:
+    """Return the end of the default lapses' plateau: twice the 90th percentile of these times."""
+    return 2 * float(np.quantile(rt, 0.9, method="lower"))
 
 
 class Study:
@@ -35,7 +41,7 @@ class Study:
         # Each group's number in the user's table, and the set with which it shares parameters.
         self.numbers, self.pools = np.arange(self.sizes.size), np.zeros(self.sizes.size, int)
         self.summary = Summary(*np.transpose([self._summarise(rows) for rows in self.members]))
-        self.lapse_max = self.summary.last
+        self.lapse_max = self.summary.plateau
         if options.lapse_max is not None:
             self.lapse_max = np.full(self.sizes.size, options.lapse_max)
         self.noise_unit, self.units = self._units()
@@ -65,6 +71,11 @@ class Study:
         varies = self.design.gaze is not None or "leak" in self.terms
         return self.options.by_paths or varies or not (own is None or own.is_steady)
 
+    @property
+    def has_rough_delay(self) -> bool:
+        """Whether a non-decision time is fitted under fixations, where the likelihood has cusps."""
+        return self.design.gaze is not None and self.terms["non_decision"].size > 0
+
     def fixed(self, name: str) -> float | None:
         """Return an optional term's value if it is fixed, which is 0 if it is left out."""
         return self.terms[name].fixed if name in self.terms else 0
@@ -81,12 +92,13 @@ class Study:
         if not self.trials.timed_out[rows].all():
             rows = rows[~self.trials.timed_out[rows]]
         trim = 0.03 if self.has_lapses else 0
-        fastest, low, median, high, slowest, last = np.quantile(
-            self.trials.rt[rows], [trim, 0.25, 0.5, 0.75, 1 - trim / 3, 1]
-        )
+        rt = self.trials.rt[rows]
+        fastest, low, median, high, last = np.quantile(rt, [trim, 0.25, 0.5, 0.75, 1])
+        # Interpolating would give one very slow trial a weight.
+        slowest = np.quantile(rt, 1 - trim / 3, method="lower")
         delays = self.known_delays(rows)
         unseen = np.nan if delays is None else np.median(delays)
-        return fastest, median, slowest, high - low, last, unseen
+        return fastest, median, slowest, high - low, last, lapse_plateau(rt), unseen
 
     def check_possible(self) -> None:
         """Refuse responses that no estimates could explain."""
@@ -98,13 +110,25 @@ class Study:
             raise InputError(
                 f"--non-decision {delays[0]:g} is longer than most responses. Give it in seconds."
             )
-        lapse_explains = self.has_lapses & (rt <= self.lapse_max[self.trials.group_of_trial])
+        latest = np.inf if self.options.lapse_tail else self.lapse_max[self.trials.group_of_trial]
+        lapse_explains = self.has_lapses & (rt <= latest)
         if (early := (rt <= delays) & ~lapse_explains).any():
             raise InputError(
                 f"{table.place(early)}: a response at {rt[early][0]:g} s is not after the "
                 f"non-decision time of {delays[early][0]:g} s. Allow for it with --lapse, or leave "
-                "it out with --where."
+                "it out with --rt-min."
             )
+
+    @property
+    def very_slow(self) -> np.ndarray:
+        """Mark the responses that took over ten times their group's 90th percentile."""
+        trials = self.trials
+        return ~trials.timed_out & (trials.rt > 5 * self.summary.plateau[trials.group_of_trial])
+
+    def lapse_times(self, groups: np.ndarray) -> dict[str, np.ndarray]:
+        """Return what sets the time of a lapse, for `ddm.DDM`."""
+        latest, tail = self.lapse_max[groups], self.options.lapse_tail * self.has_lapses
+        return {"lapse_max": latest} | ({"lapse_tail": np.full(latest.shape, tail)} if tail else {})
 
     def delay(self, share: float) -> np.ndarray:
         """Guess each group's non-decision time, as this share of its fastest responses."""

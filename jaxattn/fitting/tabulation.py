@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from jaxattn.fitting import uncertainty
+from jaxattn.fitting import description, uncertainty
 from jaxattn.fitting.analysis import Analysis
 from jaxattn.fitting.bands import normal_quantile
 from jaxattn.fitting.families import BOUNDARY_PARAMETERS, NAMED
@@ -18,6 +18,7 @@ from jaxattn.tables.table import listing
 LEADING = ("boundary", "n_trials", "log_likelihood", "aic", "bic", "status")
 TRAILING = (
     "lapse_max",
+    "lapse_tail",
     "n_parameters",
     "at_limit",
     "weakly_identified",
@@ -57,7 +58,7 @@ def _held_out_problem(value: float) -> list[str]:
 
 
 def _messages(layout: Layout, analysis: Analysis) -> Iterator[str]:
-    study, optima = layout.study, analysis.optima
+    study, optima, very_slow = layout.study, analysis.optima, layout.study.very_slow
     for group, (status, usable) in enumerate(zip(optima.status, optima.has_numbers, strict=True)):
         parts = [Status(status).advice]
         lost = [
@@ -70,9 +71,12 @@ def _messages(layout: Layout, analysis: Analysis) -> Iterator[str]:
                 f"Left out, as this group's trials cannot determine them: {listing(lost)}."
             )
         choices = study.trials.choice[study.members[group]]
-        if np.unique(choices[choices >= 0]).size == 1:
+        if np.unique(choices[choices >= 0]).size == 1 and not study.options.go_no_go:
             parts.append("Every choice is the same, so the estimates rest on the times alone.")
         parts += _capping_trial(study, group)
+        if very_slow[study.members[group]].any():
+            own = study.trials.group_of_trial == group
+            parts += description.very_slow(study, very_slow & own)
         if analysis.held_out is not None and usable:
             parts += _held_out_problem(analysis.held_out[group])
         yield " ".join(parts).strip()
@@ -102,7 +106,10 @@ def _rows(layout: Layout, analysis: Analysis) -> pd.DataFrame:
     with np.errstate(all="ignore"):
         estimates = layout.estimates(np.arange(len(optima.x)), optima.x)
         derived = layout.family.derived(estimates)
-    errors, weak = uncertainty.standard_errors(layout, optima)
+    delta = uncertainty.delta_method(layout, optima)
+    errors = dict(
+        zip(layout.fitted, np.where(analysis.is_quadratic, delta.errors, np.nan).T, strict=True)
+    )
     numbers = {
         "log_likelihood": optima.log_likelihood,
         "aic": 2 * count - 2 * optima.log_likelihood,
@@ -128,9 +135,10 @@ def _rows(layout: Layout, analysis: Analysis) -> pd.DataFrame:
                 for name, values in numbers.items()
             },
             "lapse_max": study.lapse_max if study.has_lapses else np.nan,
+            "lapse_tail": study.options.lapse_tail if study.has_lapses else np.nan,
             "n_parameters": count,
             "at_limit": uncertainty.at_limit(layout, optima),
-            "weakly_identified": weak,
+            "weakly_identified": uncertainty.weakly_identified(layout, optima, delta),
             "numerical_error": optima.error,
             "message": list(_messages(layout, analysis)),
         }
@@ -174,26 +182,35 @@ def _interval_rows(layout: Layout, analysis: Analysis, table: pd.DataFrame) -> p
     options, labels = layout.study.options, layout.fitted
     own = table[table["boundary"] == layout.family.name]
     estimate = own[labels].to_numpy(float)
-    if analysis.ends is None:
-        reach = normal_quantile(options.level) * own[[f"se_{n}" for n in labels]].to_numpy(float)
-        lower, upper, messages = estimate - reach, estimate + reach, np.full(estimate.shape, "")
-    else:
-        lower, upper = np.moveaxis(analysis.ends.values, -1, 0)
-        messages = analysis.ends.messages.max(-1)
-    keys = own.loc[own.index.repeat(len(labels)), [*layout.study.trials.groups, "boundary"]]
-    columns = (np.tile(labels, len(own)), estimate.ravel(), lower.ravel(), upper.ravel())
+    (lower, upper), messages = np.moveaxis(analysis.ends.values, -1, 0), analysis.ends.messages
+    methods = np.full(estimate.shape, options.intervals or "profile", object)
+    reach = normal_quantile(options.level) * own[[f"se_{n}" for n in labels]].to_numpy(float)
+    shown = ~np.isnan(estimate)
+    if options.intervals in (None, "wald"):
+        has_error = ~np.isnan(reach)
+        lower, upper = np.where(has_error, [estimate - reach, estimate + reach], [lower, upper])
+        methods, messages = (
+            np.where(has_error, "wald", "profile"),
+            np.where(has_error[..., None], "", messages),
+        )
+        was_profiled = ~(np.isnan(lower) & np.isnan(upper)) | (messages != "").any(-1)
+        shown &= options.intervals == "wald" or ~has_error & was_profiled
+    keys = own.loc[own.index.repeat(len(labels)), [*layout.study.trials.groups]]
+    keys = keys.rename(columns={name: f"{name} (group)" for name in _INTERVAL_COLUMNS})
+    columns = (np.tile(labels, len(own)), estimate, lower, upper, methods)
     rows = keys.assign(
-        **dict(zip(_INTERVAL_COLUMNS, (*columns, options.intervals), strict=True)),
-        message=messages.ravel().astype(str),
+        boundary=layout.family.name,
+        **dict(zip(_INTERVAL_COLUMNS, map(np.ravel, columns), strict=True)),
+        message=messages.max(-1).ravel().astype(str),
     )
-    return rows[rows["estimate"].notna()]
+    return rows[shown.ravel()]
 
 
 def intervals(
     layouts: Sequence[Layout], analyses: Sequence[Analysis], table: pd.DataFrame
 ) -> pd.DataFrame | None:
-    """Return a row for each fitted estimate, if intervals were asked for."""
-    if layouts[0].study.options.intervals is None:
-        return None
+    """Return a row for each fitted estimate or, by default, for any that has no standard error."""
     rows = pd.concat([_interval_rows(*pair, table) for pair in zip(layouts, analyses, strict=True)])
+    if rows.empty and layouts[0].study.options.intervals is None:
+        return None
     return rows.sort_index(kind="stable").reset_index(drop=True)

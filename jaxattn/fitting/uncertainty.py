@@ -1,7 +1,7 @@
 """Standard errors from the curvature of the log-likelihood, and flags on the estimates."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,7 +39,12 @@ def at_limit(layout: Layout, optima: Optima) -> list[str]:
 def covariances(layout: Layout, optima: Optima) -> np.ndarray:
     """Return the variables' covariances in the converged fits, with those on a limit held."""
     (lower, upper), converged = layout.box, optima.status == Status.CONVERGED
-    free = (lower < optima.x) & (optima.x < upper) & converged[:, None] & ~layout.idle(optima.x)
+    free = (
+        (lower < optima.x)
+        & (optima.x < upper)
+        & converged[:, None]
+        & ~layout.idle(np.arange(len(lower)), optima.x)
+    )
     both = free[:, :, None] & free[:, None, :]
     return np.linalg.inv(np.where(both, optima.information, np.eye(layout.size))) * both
 
@@ -59,34 +64,41 @@ def slopes(
     return found
 
 
-def standard_errors(layout: Layout, optima: Optima) -> tuple[dict[str, np.ndarray], list[str]]:
-    """Return the standard error of each fitted column, and each group's weak parameters.
+class DeltaMethod(NamedTuple):
+    """The fitted estimates to first order in the variables, as groups by `layout.fitted`."""
+
+    values: np.ndarray
+    errors: np.ndarray
+    slopes: np.ndarray
+    covariance: np.ndarray  # of the variables
+
+
+def delta_method(layout: Layout, optima: Optima) -> DeltaMethod:
+    """Find the standard errors that the curvature implies, whether or not they hold.
 
     An estimate on a limit has none, and the others' are for that one held where it is.
     """
-    covariance, groups, labels = (
-        covariances(layout, optima),
-        np.arange(len(optima.x)),
-        layout.fitted,
-    )
-    spread = np.sqrt(np.abs(np.diagonal(covariance, axis1=1, axis2=2)))
-
-    def columns(x: np.ndarray) -> np.ndarray:
-        estimates = layout.estimates(groups, x)
-        return np.reshape([estimates[label] for label in labels], (-1, groups.size)).T
-
-    values, change = columns(optima.x), slopes(columns, optima.x, layout.box, spread > 0)
+    covariance, groups = covariances(layout, optima), np.arange(len(optima.x))
+    free = np.diagonal(covariance, axis1=1, axis2=2) != 0
+    change = slopes(lambda x: layout.fitted_values(groups, x), optima.x, layout.box, free)
+    values, on_limit = layout.fitted_values(groups, optima.x), pressed(layout, optima)
     with np.errstate(invalid="ignore"):
-        errors = np.sqrt(np.einsum("pni,pij,pnj->pn", change, covariance, change))
+        errors = np.sqrt(((change @ covariance) * change).sum(-1))
     # A column that no free variable moves is fixed, or on a limit.
     errors = np.where(errors > 1e-7 * np.abs(values), errors, np.nan)
-    found, on_limit = dict(zip(labels, errors.T, strict=True)), pressed(layout, optima)
-    for name in set(layout.variables).intersection(labels):
-        found[name][on_limit[:, layout.variables[name]].all(1)] = np.nan
+    for column, label in enumerate(layout.fitted):
+        if len(own := layout.variables.get(label, ())):
+            errors[on_limit[:, own].all(1), column] = np.nan
+    return DeltaMethod(values, errors, change, covariance)
 
+
+def weakly_identified(layout: Layout, optima: Optima, delta: DeltaMethod) -> list[str]:
+    """Name each group's parameters that the data say little about."""
+    spread = np.sqrt(np.abs(np.diagonal(delta.covariance, axis1=1, axis2=2)))
     # A network's weights and a spline's far ends are held by the penalty, and are not reported.
     spread *= (layout.decay == 0) & ~layout.roughness().any(0)
     weak = {name: (spread[:, own] > _WEAK).any(1) for name, own in layout.variables.items()}
-    for name in (name for name in SCALES if name in found):
-        weak[name] = weak.get(name, False) | (found[name] > values[:, labels.index(name)])
-    return found, _names(weak, optima.status == Status.CONVERGED)
+    for column, label in enumerate(layout.fitted):
+        if label in SCALES:
+            weak[label] = weak.get(label, False) | (delta.errors > delta.values)[:, column]
+    return _names(weak, optima.status == Status.CONVERGED)

@@ -111,8 +111,9 @@ def choice_curve(
     ).T
     axes.errorbar(x, *share_and_interval(upper, lower + upper), label="data", zorder=3, **_DATA)
     if trials.deadline:
+        silence = "no response" if fits.study.options.go_no_go else "time-outs"
         missed = share_and_interval(late, late + lower + upper)
-        axes.errorbar(x, *missed, label="time-outs", zorder=3, **_HOLLOW)
+        axes.errorbar(x, *missed, label=silence, zorder=3, **_HOLLOW)
     for name, outcomes in compared.models.items():
         shares = np.array([outcomes.shares[level].mean(0) for level in split.trials])
         own: dict[str, Any] = style | {"color": colours(fits)[name]}

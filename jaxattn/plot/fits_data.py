@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxattn.fitting import observation
+
 if TYPE_CHECKING:
     from jaxattn.fitting.results import Fits
 
@@ -67,15 +69,22 @@ class Comparison(NamedTuple):
 
 def _solved(fits: "Fits", name: str, number: int, kept: Any, times: Any) -> tuple[Outcomes, Any]:
     """Predict some trials of a group that the stored predictions leave out. Also return drifts."""
-    size, end = fits.study.sizes[number], fits.study.trials.deadline or np.inf
+    study, size = fits.study, fits.study.sizes[number]
+    limits = tuple(limit[study.members[number][kept]] for limit in study.design.kept_times)
     with jax.enable_x64(True):
         model = fits.model(name, fits.study.trials.keys[number])
         if callable(model.drift):
             raise ValueError("the fit holds no predictions for this group: fit it alone to draw it")
         model = jax.tree.map(lambda leaf: leaf[kept] if np.shape(leaf) == (size,) else leaf, model)
-        cdf = model.cdf(np.minimum(np.r_[times, end], end)[:, None, None], np.array([[0], [1]]))
-    cdf = np.broadcast_to(np.asarray(cdf).T, (kept.size, 2, times.size + 1))
-    return Outcomes(cdf[..., -1], cdf[..., :-1]), np.broadcast_to(model.drift, kept.shape)
+
+        def cdf_at(ends: np.ndarray) -> np.ndarray:
+            # Times that all the trials share are integrated to once.
+            ends = ends[:1] if (ends == ends[:1]).all() else ends
+            found = np.asarray(model.cdf(ends.T, np.array([[0], [1]]))).T
+            return np.broadcast_to(found, (kept.size, *found.shape[1:]))
+
+        cdf, shares = observation.recorded_cdf(cdf_at, times, limits, study)
+    return Outcomes(shares, cdf), np.broadcast_to(model.drift, kept.shape)
 
 
 def _are_enough(fits: "Fits", name: str, number: int, stored: int) -> bool:

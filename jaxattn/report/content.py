@@ -78,21 +78,38 @@ def comparison(fits: "Fits") -> Grid:
     return Grid(title, ["boundary", *headers.values()], rows)
 
 
+def _with_range(values: pd.Series) -> str:
+    if values.isna().all() or values.min() == values.max():
+        return _number(values.min(), ".4g")
+    return f"{values.median():.3g} ({values.min():.3g} to {values.max():.3g})"
+
+
 def estimates(fits: "Fits") -> Iterator[Grid]:
-    """Yield the estimates with their standard errors, and then any intervals, by method."""
-    over = ", median over groups" if len(fits.study.sizes) > 1 else ""
-    by_boundary = fits.table.groupby("boundary", sort=False)
-    medians, counts = by_boundary.median(numeric_only=True), by_boundary.count()
-    for name in _fitted(fits.table):
-        # The few groups that are off a limit do not speak for a median that is on it.
-        medians[f"se_{name}"] = medians[f"se_{name}"].where(2 * counts[f"se_{name}"] > counts[name])
+    """Yield the estimates and then any intervals, by method.
+
+    One group's come with their standard errors. Several groups' come with their spread, which a
+    typical standard error could be taken for.
+    """
+    groups, by_boundary = (
+        len(fits.study.sizes),
+        dict(list(fits.table.groupby("boundary", sort=False))),
+    )
+    title, intervals, over = "Estimates (standard errors)", fits.intervals, ""
+    if groups > 1:
+        title = f"Estimates over {groups:,} groups: median (lowest to highest)"
+        over = " within one group: the median of each end"
+        intervals = intervals if fits.study.options.intervals else None
+
+    def cell(own: pd.DataFrame, name: str) -> str:
+        if groups > 1:
+            return _with_range(own[name])
+        return _with_error(own[name].iloc[0], own[f"se_{name}"].iloc[0])
+
     rows = [
-        [name, *map(_with_error, medians[name], medians[f"se_{name}"])]
-        for name in _fitted(fits.table)
+        [name, *(cell(own, name) for own in by_boundary.values())] for name in _fitted(fits.table)
     ]
     if rows:
-        yield Grid(f"Estimates (standard errors){over}", ["", *medians.index], rows)
-    intervals = fits.intervals
+        yield Grid(title, ["", *by_boundary], rows)
     for method, own in () if intervals is None else intervals.groupby("method", sort=False):
         ends = own.groupby(["parameter", "boundary"], sort=False)[["lower", "upper"]].median()
         cells, names = dict(zip(ends.index, _spans(ends), strict=True)), own["boundary"].unique()
@@ -165,6 +182,12 @@ def problems(fits: "Fits", most: int) -> list[Problem]:
         boundary, status, message = key
         text = f"{boundary}: {counted(len(rows), 'fit')} {status}{which(rows)}. {message}"
         notes.append(Problem(text, status != "converged"))
+    if fits.intervals is not None:
+        unfinished = fits.intervals[fits.intervals["message"].fillna("") != ""]
+        for key, rows in unfinished.groupby(["boundary", "parameter", "message"], sort=False):
+            boundary, name, message = key
+            text = f"{boundary}: {name} lacks an end of its interval in {counted(len(rows), 'fit')}"
+            notes.append(Problem(f"{text}{which(rows)}. {message}", False))
     found = sorted([*flags, *notes], key=lambda problem: not problem.grave)
     if rest := found[most:]:
         text = f"{len(rest):,} more of these are in fits.csv."

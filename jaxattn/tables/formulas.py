@@ -4,6 +4,7 @@ import keyword
 import re
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -57,13 +58,18 @@ def _failure(table: Table, expression: str, option: str, error: Exception) -> In
     return InputError(f"{option} {expression!r} cannot be evaluated: {reason}.")
 
 
-def condition(table: Table, expression: str, option: str) -> np.ndarray:
-    """Return the rows where a condition such as `rt < 5 and block != 1` holds."""
+def evaluate(table: Table, expression: str, option: str) -> Any:
+    """Evaluate an expression as pandas does, on the columns that it names."""
     columns = _columns_for(table, expression, in_formula=False)
     try:
-        holds = columns.eval(expression, engine="python", local_dict={}, global_dict={})
+        return columns.eval(expression, engine="python", local_dict={}, global_dict={})
     except Exception as error:  # the user's expression may raise anything
         raise _failure(table, expression, option, error) from None
+
+
+def condition(table: Table, expression: str, option: str) -> np.ndarray:
+    """Return the rows where a condition such as `block != 1` holds."""
+    holds = evaluate(table, expression, option)
     if not isinstance(holds, pd.Series) or not pd.api.types.is_bool_dtype(holds):
         raise InputError(f'{option} {expression!r} is not a condition on rows, such as "rt < 5".')
     return holds.fillna(False).to_numpy(bool)

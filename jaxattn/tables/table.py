@@ -107,6 +107,11 @@ class Table:
         others = f" (and {elsewhere:,} in other files)" if elsewhere else ""
         return f"{source.name}, {word} {listing(positions[:6])}{more}{others}"
 
+    def has_rows_of(self, part: "Table") -> np.ndarray:
+        """Mark the rows that are still in a table that came from this one."""
+        own, kept = (t.position_of_row * len(t.sources) + t.source_of_row for t in (self, part))
+        return np.isin(own, kept)
+
     def without(self, rows: np.ndarray, reason: str) -> "Table":
         """Leave out the rows in a mask, and note that."""
         if not rows.any():

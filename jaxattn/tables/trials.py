@@ -1,13 +1,14 @@
 """Checked trials: response times in seconds, choices as 0 and 1, and their groups."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
-from jaxattn.tables import cells, formulas
+from jaxattn.tables import cells, formulas, time_ranges
 from jaxattn.tables.table import InputError, Table, counted, fold, listing, no_such_column
+from jaxattn.tables.time_ranges import Kept, Limit
 
 CODINGS = ("stimulus", "accuracy")
 UNITS = {"s": 1, "ms": 1000}
@@ -15,6 +16,8 @@ UNITS = {"s": 1, "ms": 1000}
 _FASTEST_MEDIAN, _SLOWEST_MEDIAN = 0.02, 60.0
 _UPPER_WORDS = {"correct", "hit", "accept", "approach", "high", "go"}
 _LOWER_WORDS = {"0", "-1", "false", "lower", "left", "no", "error", "incorrect", "wrong"}
+_NO_RESPONSE = "no response"
+_IF_TIME_OUTS = ", or --deadline if they are time-outs, with --go-no-go for that task."
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class Trials:
 
     table: Table
     rt: np.ndarray
-    choice: np.ndarray  # -1 for a time-out, whose time is the deadline
+    choice: np.ndarray  # -1 for no response, whose time is the deadline
     upper: str
     lower: str
     groups: pd.DataFrame  # a row for each group, with the columns that it is named by
@@ -31,6 +34,8 @@ class Trials:
     deadline: float | None
     sign: np.ndarray | None  # under stimulus coding, 1 where the upper choice is right, else -1
     notes: tuple[str, ...]
+    # Each trial's "rt_min" and "rt_max", if times were kept only within a range.
+    kept_times: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def timed_out(self) -> np.ndarray:
@@ -134,7 +139,7 @@ def without_gaps(table: Table, used: list[str], responses: list[str], drop: bool
                 f"{table.place(rows)}: column {name!r} has no value in "
                 f"{counted(int(rows.sum()), 'row')}. "
                 "Fill it in, or add --drop-missing to leave such rows out"
-                + (", or --deadline if they are time-outs." if name in responses else ".")
+                + (_IF_TIME_OUTS if name in responses else ".")
             )
     return table.without(gaps.any(axis=1).to_numpy(), "with a missing value (--drop-missing)")
 
@@ -151,19 +156,79 @@ def _refuse_blank_trials(table: Table) -> None:
         )
 
 
-def _timed_out(table: Table, rt: str, choice: str, unit: str | None, deadline: float) -> np.ndarray:
+def _timed_out(
+    table: Table, rt: str, choice: str, unit: str | None, deadline: float, go_no_go: bool
+) -> np.ndarray:
     """Find the rows with no response before the deadline, however the file shows that."""
     no_time, no_choice = (table.frame[name].isna().to_numpy() for name in (rt, choice))
     seconds = np.full(no_time.size, np.nan)
     if not no_time.all():
         seconds[~no_time] = cells.numbers(table.without(no_time, ""), rt) / UNITS[unit or "s"]
+    if go_no_go:
+        labels = table.frame[choice].map(canonical, na_action="ignore").to_numpy(object)
+        go = set(labels[~no_choice & (seconds > 0) & (seconds < deadline)])
+        no_choice = no_choice | ~pd.Series(labels).isin(go).to_numpy()
     late = (seconds >= deadline) | no_choice & ~(seconds > 0)
-    if late.mean() > 0.9:
+    if late.mean() > (0.99 if go_no_go else 0.9):
         raise InputError(
             f"--deadline {deadline:g} s makes time-outs of {late.mean():.0%} of the trials. "
             "Give it in seconds, and add --rt-unit ms if the times are milliseconds."
         )
     return late
+
+
+def _go_and_no_go(
+    table: Table, late: np.ndarray, choice: str, upper: object, stimulus: str | None
+) -> tuple[str, str]:
+    """Name the one response, and its absence as the choices or the stimuli name it."""
+    codes, go, other = _choices(table.without(late, ""), choice, None)
+    if np.ptp(codes):
+        raise InputError(
+            f"With --go-no-go only one response has a time, but column {choice!r} has times for "
+            f"both {go} and {other}. Leave the time empty where there was no response."
+        )
+    go = go if codes[0] else other
+    if upper is not None and canonical(upper) != canonical(go):
+        raise InputError(f"With --go-no-go the upper boundary is the response, {go}, not {upper}.")
+    named = table.frame[stimulus or choice].dropna().unique()
+    others = {canonical(label): str(label) for label in named if canonical(label) != canonical(go)}
+    return go, next(iter(others.values())) if len(others) == 1 else _NO_RESPONSE
+
+
+def _within_range(
+    kept: Kept, late: np.ndarray, deadline: float | None, go_no_go: bool
+) -> tuple[np.ndarray, Kept]:
+    """Say which rows stay. In the range returned, an `rt_max` of inf means that time-outs do."""
+    end, rt_max = deadline or np.inf, kept.rt_max
+    if kept.needs_a_time and not go_no_go and (late & ~kept.inside).any():
+        # To drop only some of the time-outs would bias their share.
+        rt_max = np.minimum(rt_max, end)
+    rt_max = np.where(rt_max > end, np.inf, rt_max)
+    silent_stay = (go_no_go | (rt_max == np.inf)) & (kept.rt_min < rt_max)
+    return np.where(late, silent_stay, kept.inside), kept._replace(rt_max=rt_max)
+
+
+def _range_note(kept: Kept) -> str:
+    def ends(limit: np.ndarray) -> str:
+        return f"{limit[0]:g} s" if (limit == limit[0]).all() else "each trial's limit"
+
+    parts = [f"from {ends(kept.rt_min)}"] * bool(kept.rt_min.any())
+    parts += [f"up to {ends(kept.rt_max)}"] * bool(np.isfinite(kept.rt_max).any())
+    return f"Times {' '.join(parts)} are kept, and the likelihood is conditioned on that."
+
+
+def _selected(
+    table: Table, rt: str, unit: str | None, where: str | None, limits: tuple[Limit, Limit]
+) -> tuple[Table, Kept | None]:
+    """Apply all of `where` but what it says of the times, and work out their range."""
+    times, rest = time_ranges.split(table, where, rt)
+    fails = np.zeros(len(table.frame), bool)
+    if rest is not None:
+        fails = ~formulas.condition(table, rest, "--where")
+    per_second, selected = UNITS[unit or "s"], table.without(fails, "by --where")
+    # As in pandas, a limit such as rt.mean() is of all the rows.
+    kept = time_ranges.kept(table if times else selected, rt, per_second, where, *limits)
+    return selected, kept.on(~fails) if kept and times else kept
 
 
 def signs(table: Table, name: str, upper: str, lower: str) -> np.ndarray:
@@ -194,6 +259,9 @@ def check(
     deadline: float | None,
     stimulus: str | None,
     coding: str,
+    rt_min: Limit = None,
+    rt_max: Limit = None,
+    go_no_go: bool = False,
 ) -> Trials:
     """Select, check and code the trials of a table."""
     for name in by:
@@ -201,17 +269,32 @@ def check(
             raise no_such_column(table.sources[0].name, table.sources[0].header, name, "--by")
     if deadline is not None:
         _refuse_blank_trials(table)
-    if where is not None:
-        table = table.without(~formulas.condition(table, where, "--where"), "by --where")
+    if go_no_go and choice not in table.frame:
+        has_time = cells.numbers(table, rt) > 0
+        table = replace(table, frame=table.frame.assign(**{choice: np.where(has_time, 1, np.nan)}))
+    table, kept = _selected(table, rt, rt_unit, where, (rt_min, rt_max))
+    lacking = int(table.frame[rt].isna().sum())
+    if kept is not None:
+        late = np.zeros(len(table.frame), bool)
+        if deadline is not None:
+            late = _timed_out(table, rt, choice, rt_unit, deadline, go_no_go)
+        stays, kept = _within_range(kept, late, deadline, go_no_go)
+        options = [("--where", bool(time_ranges.split(table, where, rt).times))]
+        options += [("--rt-min", rt_min is not None), ("--rt-max", rt_max is not None)]
+        reason = " and ".join(option for option, given in options if given)
+        table, kept = table.without(~stays, f"by {reason}, for their times"), kept.on(stays)
+
     covariates = [name for formula in formula_of.values() for name in formulas.names_in(formula)]
+    before = table
     table = without_gaps(table, [*by, *needed, *covariates, stimulus or ""], [], drop_missing)
     late = np.zeros(len(table.frame), bool)
     if deadline is not None:
-        late = _timed_out(table, rt, choice, rt_unit, deadline)
+        late = _timed_out(table, rt, choice, rt_unit, deadline, go_no_go)
     gaps = table.frame[[rt, choice]].isna().any(axis=1).to_numpy() & ~late
     if not drop_missing:
         without_gaps(table.without(late, ""), [rt, choice], [rt, choice] * (not deadline), False)
     table, late = table.without(gaps, "with a missing response (--drop-missing)"), late[~gaps]
+    kept = kept and kept.on(before.has_rows_of(table))
 
     keys = pd.DataFrame({name: cells.labels(table, name) for name in by}, index=table.frame.index)
     group_of_trial = np.zeros(len(keys), np.int64)
@@ -221,17 +304,32 @@ def check(
     answered, seconds = table.without(late, ""), np.full(late.size, deadline or np.nan, float)
     seconds[~late] = _seconds(answered, rt, rt_unit, group_of_trial[~late])
     choices = np.full(late.size, -1, np.int8)
-    choices[~late], upper, lower = _choices(answered, choice, upper)
-
-    notes = (
-        [f"Time-outs: {late.sum():,} had no response before {deadline:g} s."] if deadline else []
-    )
+    notes = []
+    if go_no_go:
+        choices[~late], (upper, lower) = 1, _go_and_no_go(table, late, choice, upper, stimulus)
+        notes.append(
+            f"Go/no-go: {late.sum():,} had no response before {deadline:g} s, which means the "
+            "lower boundary, or too slow."
+        )
+    else:
+        choices[~late], upper, lower = _choices(answered, choice, upper)
+        if (late.any() or (lacking and not deadline)) and not np.ptp(choices[~late]):
+            raise InputError(
+                f"Every response in column {choice!r} is {upper if choices.max() else lower}, and "
+                "the other trials have none. If that is the task, add --go-no-go and its "
+                "--deadline. If not, give the deadline as --rt-max too, to fit the responses alone."
+            )
+        if deadline:
+            notes.append(f"Time-outs: {late.sum():,} had no response before {deadline:g} s.")
+    kept_times = {}
+    if kept and (kept.rt_min.any() or np.isfinite(kept.rt_max).any()):
+        kept_times = {"rt_min": kept.rt_min, "rt_max": kept.rt_max}
+        notes.append(_range_note(kept))
     sign = None if stimulus is None else signs(table, stimulus, upper, lower)
     if sign is not None and coding == "accuracy":
         choices = np.where(late, -1, (choices == 1) == (sign > 0)).astype(np.int8)
         sign, upper, lower = None, "correct", "error"
     elif sign is not None:
         notes.append(f"Stimulus coding: the drift is toward the choice that {stimulus} names.")
-    return Trials(
-        table, seconds, choices, upper, lower, groups, group_of_trial, deadline, sign, tuple(notes)
-    )
+    coded = (seconds, choices, upper, lower, groups, group_of_trial, deadline, sign)
+    return Trials(table, *coded, tuple(notes), kept_times)
