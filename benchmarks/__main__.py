@@ -10,6 +10,8 @@ import jax
 from benchmarks import (
     attention,
     attention_survey,
+    collapse,
+    coverage,
     ddm_fit,
     deadline,
     densities,
@@ -18,6 +20,7 @@ from benchmarks import (
     hierarchical,
     learning,
     recovery,
+    starts,
     stopping,
     sweep,
 )
@@ -28,6 +31,9 @@ SUBJECTS = {
     "ddm": ddm_fit,
     "densities": densities,
     "gaze": gaze,
+    "collapse": collapse,
+    "coverage": coverage,
+    "starts": starts,
     "recovery": recovery,
     "hierarchical": hierarchical,
     "stopping": stopping,

@@ -1,0 +1,63 @@
+"""Whether the default starts reach the maximum that 32 starts reach, on real data."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jaxattn
+from benchmarks.harness import Row, missing, once, verdict
+from jaxattn.workflow import DEFAULT_BOUNDARIES
+
+_KRAJBICH = {"rt_unit": "ms", "by": "subject", "drift": "0 + I(leftrating - rightrating)"}
+_SEVERAL_MAXIMA = ("weibull", "optimal")
+STUDIES: list[tuple[str, dict[str, Any]]] = [
+    ("krajbich2010_trials.csv", _KRAJBICH),
+    ("krajbich2010_trials.csv", _KRAJBICH | {"boundary": _SEVERAL_MAXIMA}),
+    (
+        "krajbich2010_trials.csv",
+        _KRAJBICH | {"boundary": _SEVERAL_MAXIMA, "lapse": 0, "non_decision_range": 0},
+    ),
+    ("taste_health.csv", {"by": "subject", "drift": "0 + td + hd"}),
+    ("cavanagh_theta_nn.csv", {"choice": "response", "by": "subj_idx", "drift": "0 + stim"}),
+    ("roitman_rts.csv", {"choice": "correct", "by": "monkey", "drift": "0 + coh"}),
+    (
+        "opensesame_subject_101.csv",
+        {"rt": "response_time", "rt_unit": "ms", "choice": "correct", "drift": "0 + congruity"},
+    ),
+    ("fastdm_example.dat", {"rt": "time", "choice": "response"}),
+    ("ulrich_flanker.csv", {"rt": "RT", "choice": "Error", "by": "ID", "drift": "0 + Cond"}),
+    ("fontanesi2019.csv", {"choice": "accuracy", "by": "participant"}),
+    (
+        "speed_acc.csv",
+        {"choice": "response", "by": ["id", "condition"], "drift": "0 + stim_cat"}
+        | {"where": "response != 'error'"},
+    ),
+]
+
+
+def _row(file: Path, options: dict[str, Any]) -> Row:
+    tables = []
+    seconds = once(lambda: tables.append(jaxattn.fit(file, **options).table))
+    usual, thorough = tables[0], jaxattn.fit(file, **options, starts=32).table
+    shortfall = thorough["log_likelihood"] - usual["log_likelihood"]
+    # A fit with no estimates falls short, too.
+    short = int((~(shortfall < 0.01)).sum())
+    text = f"{short} of {len(usual)} fits fall short by 0.01; the worst by {shortfall.max():.1e}"
+    model = ", ".join(options.get("boundary", DEFAULT_BOUNDARIES))
+    model += "; no lapses or range" * ("lapse" in options)
+    return Row(f"{file.name}: {model}", seconds, verdict=verdict(text, not short))
+
+
+def rows(quick: bool) -> Iterator[Row]:
+    if quick:
+        return
+    folder = os.environ.get("JAXATTN_DATA")
+    if note := missing("formulaic") or ("" if folder else "skipped: JAXATTN_DATA is unset"):
+        yield Row("Default starts against 32", verdict=note)
+        return
+    for name, options in STUDIES:
+        if (file := Path(folder or "", name)).exists():
+            yield _row(file, options)
+        else:
+            yield Row(name, verdict="skipped: not in JAXATTN_DATA")
