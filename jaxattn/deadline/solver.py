@@ -73,7 +73,11 @@ def _first_points(problem: Problem, points: int | None, tolerance: float) -> int
         each = _NODES_BY_DEFAULT / ((problem.horizon + 1) * problem.states)
         points = min(max(2 ** math.floor(math.log2(each)), _FEWEST_BY_DEFAULT), _MOST_BY_DEFAULT)
     points = whole_number("points", points, MOST_POINTS)
-    return -(-points // NARROWEST_STRIP) * NARROWEST_STRIP
+    points = -(-points // NARROWEST_STRIP) * NARROWEST_STRIP
+    # Learning that the bounds never settle could take long, so a coarse grid must fit whole.
+    if not _induction.fits(problem, min(points, _FEWEST_BY_DEFAULT)):
+        raise _too_large(problem, points)
+    return points
 
 
 def _too_large(problem: Problem, points: int) -> ValueError:

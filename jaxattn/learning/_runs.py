@@ -100,7 +100,9 @@ def _measures(problem: Problem, truth: Array, run: _Run) -> Array:
         means, information = jnp.where(belief.count > 0, means, -jnp.inf), information * jnp.nan
     elif isinstance(belief, Beta):
         information = problem.prior.entropy() - belief.entropy()
-    loss, chosen = truth.max() - truth, means == means.max()
+    # A compiler may round a drawn truth in two ways, so the best is known by its place.
+    loss = jnp.where(jnp.arange(truth.size) == truth.argmax(), 0 * truth, truth.max() - truth)
+    chosen = means == means.max()
     outcomes = jnp.stack([truth, loss, loss == 0, loss <= problem.indifference])
     shared = (chosen * outcomes).sum(1) / chosen.sum(dtype=truth.dtype)
     rest = jnp.stack([((belief.mean - truth) ** 2).mean(), information, run.reward, run.regret])
