@@ -31,7 +31,8 @@ KINDS = {
     "optimal": ("centred",),
 }
 _LOWEST = -1e4  # below this, a log density is promised only as an order of magnitude
-_LOWEST_FOR_ORACLE = -8.0  # the forward equation's errors are absolute
+# The forward equation's errors are absolute, and its nodes cannot resolve a start by a boundary.
+_LOWEST_FOR_ORACLE, _FURTHEST_FOR_ORACLE = -8.0, 0.85
 
 
 class Survey(NamedTuple):
@@ -131,9 +132,15 @@ def _by_plain_sums(model: ddm.DDM, p: Parameters, rt: float) -> np.ndarray:
 def confirm(result: Survey) -> float:
     """Return the largest error, by an independent method, at each precision's worst point."""
     errors = np.nan_to_num(result.errors(result.finer), nan=np.inf)
-    errors *= (result.points.own | (result.finer > _LOWEST_FOR_ORACLE)) & (errors < np.inf)
+    suits = result.points.own | (result.finer > _LOWEST_FOR_ORACLE)
+    if result.variant not in STEADY[-2:]:
+        p = result.points.parameters
+        with jax.enable_x64(True):
+            first = density_cases.BOUNDARIES[result.boundary][0](*p.boundary).first_height()
+        suits &= np.abs(p.start) < _FURTHEST_FOR_ORACLE * np.asarray(first)
+    errors = np.where(suits & (errors < np.inf), errors, -1)
     worst = 0.0
-    for place in {np.unravel_index(np.nanargmax(each), each.shape) for each in errors}:
+    for place in {np.unravel_index(np.argmax(each), each.shape) for each in errors}:
         p = jax.tree.map(lambda leaf, i=place[0]: leaf[i, 0], result.points.parameters)
         rt, choice = result.points.rt[place], result.points.choice[place]
         with jax.enable_x64(True):

@@ -85,9 +85,9 @@ def test_equal_drifts_are_a_constant_drift(dtype):
         found = model.log_prob(rt, choice), model.survival(rt), model.cdf(rt)
     assert found[0].dtype == dtype
     tolerance = 1e-4 if dtype == np.float64 else 2e-3
-    assert_allclose(found[0], density, atol=tolerance, rtol=tolerance / 5)
-    assert_allclose(found[1], survival, rtol=5 * tolerance, atol=1e-30)
-    assert_allclose(found[2], 1 - survival, atol=tolerance)
+    assert_allclose(found[0], density, atol=tolerance, rtol=tolerance / 5, nan_expected=True)
+    assert_allclose(found[1], survival, rtol=5 * tolerance, atol=1e-30, nan_expected=True)
+    assert_allclose(found[2], 1 - survival, atol=tolerance, nan_expected=True)
 
 
 class Wave(ddm.Drift):

@@ -55,9 +55,13 @@ class Passage(NamedTuple):
 
     @property
     def delay_count(self) -> int:
-        """The nodes for a range of non-decision times. A boundary that can shut takes more."""
-        gentle = isinstance(self.boundary, Constant | GentleBoundary)
-        count = (_spreads.DELAY_NODES + (0 if gentle else 8)) * self.resolution
+        """The nodes for a range of non-decision times.
+
+        A boundary takes more if it can shut, or sweep through a range of starts.
+        """
+        gentle = isinstance(self.boundary, GentleBoundary) and self.start_range is None
+        more = 0 if gentle or isinstance(self.boundary, Constant) else 8
+        count = (_spreads.DELAY_NODES + more) * self.resolution
         return count // 2 if self.coarse else count
 
     def probe(self, side: Array, drift: Tilt) -> Probe | None:

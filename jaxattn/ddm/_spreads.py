@@ -156,7 +156,7 @@ class StartRange(NamedTuple):
         fall = tail / jnp.maximum(last[0] + last[1], tail + 1e-30)
         unseen = curve * _legendre(count, 2 * places)
         weight = jnp.abs(unseen.sum(0)) + jnp.abs((2 * places * unseen).sum(0))
-        error = tail * (3 * fall * weight + 0.3 * fall**6) / mean
+        error = tail * (6 * fall * weight + 0.6 * fall**6) / mean
         error += _inherited(smooth / mean * (2 / count + weight), errors)
         return Estimate(top + level + jnp.log(mean), frozen(jnp.where(found < mean, 30, error)))
 
