@@ -105,7 +105,7 @@ def kicks(
         size = length**3 * (lag**3 + (shares - lag) ** 3) / 6 * lax.rsqrt(1 + (0.62 * clocks) ** 2)
         force = transform(across, growth) / height
         values -= size * force**2
-        error += _left_over(*frozen((force, size, rule, height)), paths)
+        error += _left_over(*frozen((force, size, rule, height, paths)))
     if not smooth:
         # At a kink or a steep start the rule misses part of the velocity's change. The end nodes
         # make that up, and its first moment in time too.

@@ -216,7 +216,7 @@ def quantile(times: DecisionTimes, overlay: Overlay, p: Array, choice: Array) ->
     rt = jnp.where((rt < ends[1]) & (p < 1), rt, jnp.inf)
     width = 0 if overlay.non_decision_range is None else overlay.non_decision_range
     earliest = jnp.where(overlay.lapse > 0, 0, overlay.non_decision - width / 2)
-    before, after, error = _around(*fixed[:2], rt, choice)
+    before, after, error = _around(fixed[0], fixed[1], rt, choice)
     rt = jnp.where(p > 0, _as_root(lambda rt: excess(rt, times, overlay, p), rt), earliest)
     return Estimate(rt, error / jnp.maximum(jnp.minimum(before, after), 1e-30))
 

@@ -69,8 +69,9 @@ def _grid(modes: int, order: int, room: int) -> _Grid:
             )
         )
     back = [(-1) ** j * math.comb(order, j) / j for j in range(_ORDER, 0, -1)]
-    own = map(np.stack, zip(*parts, strict=True))
-    return _Grid(np.pad(y[1:-1], (0, 2 * spare)), *own, np.r_[back, -sum(back)])
+    to_modes, rates, square, flux = map(np.stack, zip(*parts, strict=True))
+    inner = np.pad(y[1:-1], (0, 2 * spare))
+    return _Grid(inner, to_modes, rates, square, flux, np.r_[back, -sum(back)])
 
 
 @functools.cache

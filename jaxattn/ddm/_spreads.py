@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -17,6 +18,7 @@ from numpy.polynomial import legendre
 
 from jaxattn._numerics.arrays import frozen
 from jaxattn._numerics.estimate import Estimate
+from jaxattn._numerics.meshing import arcsinh
 from jaxattn.ddm import _series
 
 START_NODES = 12
@@ -187,7 +189,7 @@ class Probe(NamedTuple):
 
 
 def _spaced(
-    first: Array, last: Array, length: Array, closing: Array | float, back: np.ndarray
+    first: Array, last: Array, length: Array, closing: Array | float, back: Array | np.ndarray
 ) -> tuple[Array, Array]:
     """Return the times that lie these shares of the way back from `last`, and their spacing.
 
@@ -200,34 +202,63 @@ def _spaced(
     return last * ratios * squeeze, ratios * squeeze**2
 
 
+class _Search(NamedTuple):
+    """What probes have found of a density between two times."""
+
+    first: Array
+    last: Array
+    peak: Array  # as a share of the way back from the last
+    breadth: Array  # of the peak, likewise
+    top: Array
+    unsettled: Array
+    passes: Array | int = 0
+
+
 def _where_it_matters(
     probe: Probe, earliest: Array, latest: Array, edge_rate: Array, depth: float
-) -> tuple[Array, Array]:
+) -> _Search:
     """Close in on the first and last time at which the density is within `depth` of its top."""
     index = _by_node(np.arange(_PROBES), latest)
 
-    def look(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        first, last, top, unsettled, passes = state
+    def look(known: _Search) -> _Search:
+        first, last = known.first, known.last
         t = _spaced(first, last, last - first, probe.closing(last), 1 - index / (_PROBES - 1))[0]
         levels = lax.stop_gradient(probe.log_density(t) + jnp.log(t))
-        top = jnp.maximum(top, levels.max(0))
+        top = jnp.maximum(known.top, levels.max(0))
         matters = levels >= jnp.minimum(top - depth, levels.max(0))
-        before = jnp.where(matters, index, _PROBES).min(0) - 1
-        after = jnp.where(matters, index, 0).max(0) + 1
+        before = jnp.maximum(jnp.where(matters, index, _PROBES).min(0) - 1, 0)
+        after = jnp.minimum(jnp.where(matters, index, 0).max(0) + 1, _PROBES - 1)
         extends = matters[0] & (first > earliest) & (first > 1e-14 * latest)
-        begin = jnp.where(extends, jnp.maximum(first / 20, earliest), first)
-        begin = jnp.where(before > 0, (t * (index == before)).sum(0), begin)
-        end = jnp.where(after < _PROBES - 1, (t * (index == after)).sum(0), last)
-        first, last = frozen((jnp.where(unsettled, begin, first), jnp.where(unsettled, end, last)))
-        kept = jnp.minimum(after, _PROBES - 1) - jnp.maximum(before, 0)
-        return first, last, top, unsettled & (extends | (kept < _PROBES - 3)), passes + 1
+        first = jnp.where(extends, jnp.maximum(first / 20, earliest), first)
+        first = jnp.where(before > 0, (t * (index == before)).sum(0), first)
+        last = jnp.where(after < _PROBES - 1, (t * (index == after)).sum(0), last)
+
+        # Tempered, since the peak's flanks need nodes too.
+        mass = jnp.exp(jnp.nan_to_num(levels - levels.max(0), neginf=-1e3) / 2)
+        mean = (mass * index).sum(0) / mass.sum(0)
+        variance = (mass * (index - mean) ** 2).sum(0) / mass.sum(0) + 0.2
+        kept = jnp.maximum(after - before, 1)
+        peak, breadth = (after - mean) / kept, 1.5 * jnp.sqrt(variance) / kept
+        found = _Search(first, last, peak, breadth, top, extends | (kept < _PROBES - 3))
+        found = jax.tree.map(
+            lambda new, old: jnp.where(known.unsettled, new, old), found[:-1], known[:-1]
+        )
+        return frozen(_Search(*found)._replace(passes=known.passes + 1))
 
     shut = _NEARLY / jnp.maximum(probe.closing(latest), 1e-20)
     last = jnp.where(earliest < shut, jnp.minimum(latest, shut), latest)
     first = jnp.maximum(last / (1 + edge_rate * last), earliest)
     unsettled = (earliest < shut) & (earliest < latest) & probe.moves(earliest, latest)
-    state = *frozen((first, last)), jnp.full_like(last, -jnp.inf), unsettled, 0
-    return lax.while_loop(lambda s: s[3].any() & (s[4] < _MOST_PASSES), look, state)[:2]
+    peak, breadth, top = (jnp.full_like(last, value) for value in (0.5, 0.35, -jnp.inf))
+    guess = frozen(_Search(first, last, peak, breadth, top, unsettled))
+    return lax.while_loop(lambda s: s.unsettled.any() & (s.passes < _MOST_PASSES), look, guess)
+
+
+def _drawn_toward(nodes: np.ndarray, peak: Array, breadth: Array) -> tuple[Array, Array]:
+    """Map `rule`'s nodes to shares from 1 to 0, closer near a peak, and give their spacing."""
+    low, high = arcsinh(-peak / breadth), arcsinh((1 - peak) / breadth)
+    growth = jnp.exp(low + (high - low) * (0.5 - nodes))
+    return peak + breadth * (growth - 1 / growth) / 2, growth + 1 / growth
 
 
 def delay_nodes(
@@ -245,17 +276,20 @@ def delay_nodes(
     closing: Array | float = 0.0
     if probe is None:
         first, last = frozen((latest / (1 + edge_rate * latest), latest))
+        # The nodes are drawn toward the middle, which suits a bell and does a flat density no harm.
+        back, apart = jnp.asarray(0.5 - nodes * (0.75 + nodes**2)), jnp.asarray(0.75 + 3 * nodes**2)
     else:
         depth = _depth(max(count // DELAY_NODES, 1))
-        first, last = _where_it_matters(probe, *frozen((earliest, latest)), edge_rate, depth)
+        found = _where_it_matters(probe, frozen(earliest), frozen(latest), edge_rate, depth)
+        first, last = found.first, found.last
+        back, apart = _drawn_toward(nodes, found.peak, found.breadth)
         closing = frozen(probe.closing(last))
         closing = jnp.where(closing * last < (1 + _NEARLY) / 2, closing, 0)
     whole = (first <= earliest) & (last >= latest)
     first = jnp.where(first > earliest, first, earliest)
     last = jnp.where(last < latest, last, latest)
     length = jnp.where(whole & reached, width, last - first)
-    # The nodes are drawn toward the middle, which suits a bell and does a flat density no harm.
-    times, spacing = _spaced(first, last, length, closing, 0.5 - nodes * (0.75 + nodes**2))
-    spacing *= 0.75 + 3 * nodes**2
+    times, spacing = _spaced(first, last, length, closing, back)
+    spacing *= apart
     covered = jnp.where(whole, 1, length / jnp.where(whole, 1, width))
     return jnp.where(reached, times, -1), spacing / (weights * spacing).sum(0), covered

@@ -187,7 +187,7 @@ class DDM(eqx.Module):
                 "choice. For anything else, simulate it with ddm.simulate_paths"
             )
 
-    def _integrate(self, function: Callable[..., Array], *settings: int, **arrays: Array) -> Array:
+    def _integrate(self, function: Callable[..., Any], *settings: int, **arrays: Array) -> Array:
         self._need_steady_drift()
         self.shape(**arrays)
         result = run(integrated, self, function, settings, *arrays.values())
