@@ -96,14 +96,14 @@ def _by_forward_equation(model: ddm.DDM, p: Parameters, variant: str, t: float) 
             area, time, width = pulse
             bell = np.exp(-(((t - time) / width) ** 2) / 2) / (width * np.sqrt(2 * np.pi))
             return p.drift + area * bell + 0 * x
-        return (drifts[np.searchsorted(switches, t)] if variant in VARYING else p.drift) - leak * x
+        return drifts[np.searchsorted(switches, t)] - leak * x
 
     if variant == "pulse":
         kinks = pulse[1] + pulse[2] * np.arange(-6, 7, 2)
     return forward_equation.log_density(
         lambda t: np.asarray(shape(np.asarray(t, float))[0]),
         lambda t: float(shape(np.asarray(t, float))[1]),
-        drift,
+        drift if variant in VARYING else float(p.drift),
         float(model.start),
         [t],
         kinks=[kink for kink in kinks if kink < t],

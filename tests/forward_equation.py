@@ -16,6 +16,7 @@ def log_density(boundary, slope, drift, start, times, *, kinks=(), nodes=140):
     `drift` is a number, or a function of time and position that is linear in position.
     """
     velocity = drift if callable(drift) else lambda t, x: drift + 0 * x
+    lasting = 0.0 if callable(drift) else drift
     drift = velocity(0.0, start)
     y = np.cos(np.pi * np.arange(nodes + 1) / nodes)
     weight = np.r_[2, np.ones(nodes - 1), 2] * (-1) ** np.arange(nodes + 1)
@@ -38,7 +39,7 @@ def log_density(boundary, slope, drift, start, times, *, kinks=(), nodes=140):
 
     def decay(t):
         """Roughly the density's rate of decay, taken out to keep the state of order one."""
-        return np.pi**2 / (8 * boundary(t) ** 2) + drift**2 / 2
+        return np.pi**2 / (8 * boundary(t) ** 2) + lasting**2 / 2
 
     def operator(t, _=None):
         b = boundary(t)
