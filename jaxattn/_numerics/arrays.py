@@ -120,3 +120,10 @@ def map_scalars(
     results = chunked_map(function, (scalars, rest), chunk)
     permuted, inverse = [shape[axis] for axis in order], np.argsort(order).tolist()
     return jax.tree.map(lambda leaf: leaf.reshape(permuted).transpose(inverse), results)
+
+
+def highest(values: Array) -> Array:
+    """Mark the highest of some values, or none if any is NaN."""
+    # XLA may compute a value twice and round it differently, so that none equals the maximum.
+    first = jnp.arange(values.size) == values.argmax()
+    return (first | (values >= values.max())) & ~jnp.isnan(values).any()

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxattn._numerics.arrays import take
+from jaxattn._numerics.arrays import highest, take
 from jaxattn._numerics.checks import spoil
 from jaxattn._numerics.estimate import Estimate
 from jaxattn.learning import _draws
@@ -100,9 +100,7 @@ def _measures(problem: Problem, truth: Array, run: _Run) -> Array:
         means, information = jnp.where(belief.count > 0, means, -jnp.inf), information * jnp.nan
     elif isinstance(belief, Beta):
         information = problem.prior.entropy() - belief.entropy()
-    # A compiler may round a drawn truth in two ways, so the best is known by its place.
-    loss = jnp.where(jnp.arange(truth.size) == truth.argmax(), 0 * truth, truth.max() - truth)
-    chosen = means == means.max()
+    loss, chosen = jnp.where(highest(truth), 0 * truth, truth.max() - truth), highest(means)
     outcomes = jnp.stack([truth, loss, loss == 0, loss <= problem.indifference])
     shared = (chosen * outcomes).sum(1) / chosen.sum(dtype=truth.dtype)
     rest = jnp.stack([((belief.mean - truth) ** 2).mean(), information, run.reward, run.regret])

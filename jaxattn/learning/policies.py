@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxattn._numerics.arrays import highest
 from jaxattn._numerics.checks import Requirement, finite, not_negative, positive, probability
 from jaxattn.learning import knowledge
 from jaxattn.learning._arguments import Rule, checked
@@ -192,7 +193,7 @@ def winners(policy: Policy, key: Array, state: State) -> Array:
             f"{type(policy).__name__}.scores must return shape ({state.belief.size},), "
             f"but returned {scores.shape}"
         )
-    return (scores == scores.max()) & ~jnp.isnan(scores).any()
+    return highest(scores)
 
 
 def prepared(policy: Policy, problem: Problem) -> Policy:
