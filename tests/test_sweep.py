@@ -289,5 +289,5 @@ def function(r):
     return solved, jnp.linalg.eigvalsh(matrix)[-1], jnp.linalg.cholesky(matrix)[1, 0]
 table = jaxattn.sweep(function, {"r": (r := np.linspace(0, 0.9, 100_000))})
 expected = np.c_[1 / (1 + 7 * r), 1 + 7 * r, r]
-assert_allclose(table[["value_0", "value_1", "value_2"]], expected, atol=1e-12)
+assert np.allclose(table[["value_0", "value_1", "value_2"]], expected, rtol=1e-7, atol=1e-12)
 """)
