@@ -70,7 +70,7 @@ def test_simulate_repeats_by_seed_and_fit_reads_it(run):
     assert not np.isin(first.rt[:3001], first.rt[3001:]).any()
     run(f"{line} --overwrite --deadline 2")
     again = pd.read_csv("simulated/trials.csv")
-    assert_allclose(again.rt, first.rt.where(first.rt < 2))
+    assert_allclose(again.rt, first.rt.where(first.rt < 2), nan_expected=True)
     assert (again.choice.isna() == again.rt.isna()).all()
     assert matplotlib.image.imread("simulated/trials.png").std() > 0.05
 
