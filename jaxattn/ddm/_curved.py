@@ -125,12 +125,14 @@ def _solve_early(
         found = _through_shadow(boundary, start, edges, ratio, found, resolution)
     log_ratio = panels.by_panel(found.value)
     rough, at_nodes = frozen((panels.roughness(log_ratio), panels.by_panel(found.error).max(-1)))
-    error = rough + at_nodes
     near = 0 if symmetric else (start < 0).astype(jnp.int32)
     if not symmetric:
-        # On the far side one node can be off by more than its residual shows. A quarter of its
-        # error shows as roughness.
-        error += (np.arange(2)[:, None] != near) * jnp.minimum(3 * rough, 100 * at_nodes)
+        # On the far side one node can be off by more than its residual shows, and a quarter of its
+        # error shows as roughness. On the near side, a smooth boundary's error is well under that.
+        share = 1 if isinstance(boundary, UserBoundary) else 0.35
+        far = rough + jnp.minimum(3 * rough, 100 * at_nodes)
+        rough = jnp.where(np.arange(2)[:, None] == near, share * rough, far)
+    error = rough + at_nodes
     # The side that is nearer the start passes its errors on to both.
     error = jnp.maximum(error, panels.carried_error(edges, error[near]))
     table = panels.coefficients(log_ratio).reshape(-1, panels.DEGREE + 1)
