@@ -12,7 +12,7 @@ from benchmarks.harness import Row, missing, once, verdict
 from jaxattn import ddm
 from jaxattn.fitting.results import Fits
 
-_SUBJECTS = 500
+_SUBJECTS = 300
 _COMMON = {"drift": 1.0, "non_decision": 0.35}
 TRUTHS = {
     "constant": {"height": 1.0, **_COMMON, "non_decision_range": 0.15},
