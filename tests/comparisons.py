@@ -35,3 +35,10 @@ def assert_frame_equal(actual, desired, *, nan_expected=False, **options):
     empty = actual.select_dtypes("number").isna()
     assert empty.any(axis=None) == nan_expected, f"NaN in each column:\n{empty.sum()}"
     assert not (nan_expected and empty.all().any()), f"only NaN in {[*empty.columns[empty.all()]]}"
+
+
+def assert_same_fits(actual, desired):
+    """Compare two tables of fits, in which a standard error or another boundary's column is NaN."""
+    __tracebackhide__ = True
+    pd.testing.assert_frame_equal(actual, desired)
+    assert actual["log_likelihood"].notna().all(), f"a fit failed:\n{actual['status']}"

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import subprocess
 import sys
 
@@ -22,6 +21,8 @@ QUICK = [
     "constant",
     "--boundary",
     "linear",
+    "--non-decision",
+    "0.3",
 ]
 
 
@@ -51,7 +52,7 @@ def test_fit_reports_writes_and_does_not_overwrite(run, tmp_path, study, cache):
     done = run("fit", "trials.csv", *QUICK)
     assert done.returncode == 0, done.stderr
     for stated in (
-        "non-decision free",
+        "non-decision = 0.3",
         "start = 0",
         "noise = 1",
         "lapse = 0.02",
@@ -67,12 +68,13 @@ def test_fit_reports_writes_and_does_not_overwrite(run, tmp_path, study, cache):
         "fit.tables.zip",
         "fits.csv",
         "fits.png",
+        "intervals.csv",
         "report.html",
         "summary.txt",
     ]
     assert matplotlib.image.imread(results / "fits.png").std() > 0.05
     expected = jaxattn.fit(
-        study, by="subject", drift="0 + value", boundary=["constant", "linear"]
+        study, by="subject", drift="0 + value", boundary=["constant", "linear"], non_decision=0.3
     ).table
     assert_allclose(
         pd.read_csv(results / "fits.csv").log_likelihood, expected.log_likelihood, rtol=1e-10
@@ -149,21 +151,8 @@ def test_a_full_disk_leaves_the_old_results_whole(study, tmp_path, monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     other = jaxattn.fit(study.head(99), boundary="constant")
-    assert not other.table.equals(fits.table)
+    assert other.table.log_likelihood[0] > fits.table.log_likelihood[0]
     monkeypatch.setattr(os, "fsync", fills_up)
     with pytest.raises(ValueError, match="No space left"):
         jaxattn.save(other, tmp_path, overwrite=True)
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
-
-
-@pytest.mark.slow
-def test_demo_says_it_is_simulated_and_recovers_the_truth(run, tmp_path):
-    (tmp_path / "jaxattn-demo").mkdir()
-    done = run("demo")
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.startswith("Simulated data")
-    recovered = done.stdout.partition("Recovered")[2]
-    pairs = pd.DataFrame(re.findall(r"(\d\.\d+) \((\d\.\d+)\)", recovered), dtype=float)
-    assert len(pairs) == 24
-    assert_allclose(pairs[0], pairs[1], atol=0.1)
-    assert "Simulated" in (tmp_path / "jaxattn-demo-2/summary.txt").read_text()

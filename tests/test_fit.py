@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from comparisons import assert_allclose
+from comparisons import assert_allclose, assert_same_fits
 from lapses import default_lapses
 from scipy import optimize
 
@@ -199,7 +199,7 @@ def test_groups_of_any_size_share_their_compilations(study):
 def test_fit_is_float64_whatever_the_caller_uses(study):
     expected = jaxattn.fit(study, boundary="constant").table
     with jax.enable_x64(False):
-        pd.testing.assert_frame_equal(jaxattn.fit(study, boundary="constant").table, expected)
+        assert_same_fits(jaxattn.fit(study, boundary="constant").table, expected)
         assert not jax.config.jax_enable_x64
 
 

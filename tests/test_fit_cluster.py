@@ -1,8 +1,8 @@
 """Fits shared out among Dask workers."""
 
 import pytest
+from comparisons import assert_frame_equal, assert_same_fits
 from local_cluster import scheduler  # noqa: F401
-from pandas.testing import assert_frame_equal
 
 import jaxattn
 
@@ -14,5 +14,5 @@ def test_workers_give_the_same_fits(study, scheduler):  # noqa: F811
     here, there = (
         jaxattn.fit(study, **options, scheduler=each) for each in (None, scheduler.address)
     )
-    assert_frame_equal(there.table, here.table)
+    assert_same_fits(there.table, here.table)
     assert_frame_equal(there.intervals, here.intervals)

@@ -167,7 +167,8 @@ def test_both_parametrisations_of_a_boundary_agree(name, boundary, noise, bound)
     trials = pd.DataFrame({"value": value, "rt": rt, "choice": choice})
     options = {"drift": "0 + value", "boundary": name, "non_decision": 0.3, "lapse": 0}
     usual, direct = (jaxattn.fit(trials, **options, bound=each) for each in (None, bound))
-    numbers = usual.table.select_dtypes(float).columns.drop("numerical_error")
+    assert usual.table.isna().equals(direct.table.isna())
+    numbers = usual.table.select_dtypes(float).dropna(axis=1).columns.drop("numerical_error")
     assert_allclose(direct.table[numbers], usual.table[numbers], rtol=5e-3)
     assert_allclose(
         direct.model().log_prob(rt, choice).sum(), usual.table.log_likelihood[0], atol=1e-3

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from comparisons import assert_allclose
+from comparisons import assert_allclose, assert_same_fits
 from lapses import default_lapses
 from scipy import optimize
 
@@ -141,7 +141,7 @@ def test_a_standard_error_stands_only_where_the_profile_agrees(study):
         jaxattn.fit(study, **PLAIN, by="subject", intervals=each)
         for each in (None, "profile", "wald")
     )
-    pd.testing.assert_frame_equal(profile.table, usual.table)
+    assert_same_fits(profile.table, usual.table)
     stands, ends = wald.intervals.method == "wald", ["lower", "upper"]
     assert 0 < stands.sum() < len(stands)
     reach = (wald.intervals.upper - wald.intervals.lower).to_numpy()[:, None] / 2

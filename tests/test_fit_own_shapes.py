@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from comparisons import assert_allclose
+from comparisons import assert_allclose, assert_frame_equal, assert_same_fits
 from scipy import interpolate, stats
 
 import jaxattn
@@ -111,12 +111,12 @@ def test_an_own_drift_is_bounded_shared_saved_and_loaded(tmp_path):
     assert fits.table["drift.half"].nunique() == 1
 
     bare = jaxattn.load(tmp_path)
-    pd.testing.assert_frame_equal(bare.table, fits.table)
+    assert_same_fits(bare.table, fits.table)
     with pytest.raises(ValueError, match=r"jaxattn\.load\(folder, drift=\.\.\.\)"):
         bare.model(group=1)
     with pytest.raises(ValueError, match=r"not the one that was fitted, which has drift\.most"):
         jaxattn.load(tmp_path, drift=Proportional(1.0))
-    pd.testing.assert_frame_equal(jaxattn.load(tmp_path, drift=module).simulate(), fits.simulate())
+    assert_frame_equal(jaxattn.load(tmp_path, drift=module).simulate(), fits.simulate())
 
 
 @pytest.mark.slow

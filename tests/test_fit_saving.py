@@ -8,8 +8,7 @@ import formulaic
 import numpy as np
 import pandas as pd
 import pytest
-from comparisons import assert_allclose
-from pandas.testing import assert_frame_equal
+from comparisons import assert_allclose, assert_frame_equal, assert_same_fits
 
 import jaxattn
 from jaxattn import report
@@ -33,8 +32,10 @@ def test_a_loaded_fit_is_the_saved_one(saved, monkeypatch):
     fits, folder = saved
     monkeypatch.setattr(formulaic, "model_matrix", None)
     loaded = jaxattn.load(folder)
-    for read in (lambda f: f.table, lambda f: f.intervals, lambda f: f.boundaries(0.5)):
-        assert_frame_equal(read(loaded), read(fits))
+    assert_same_fits(loaded.table, fits.table)
+    assert_frame_equal(loaded.intervals, fits.intervals)
+    # A line that ends as a constant has no band.
+    assert_frame_equal(loaded.boundaries(0.5), fits.boundaries(0.5), nan_expected=True)
     assert repr(loaded) == repr(fits)
     assert_allclose(loaded.predictions["linear"].cdf, fits.predictions["linear"].cdf, atol=1e-5)
     total = loaded.model("linear", "007").log_prob(*loaded.trials("007")).sum()
@@ -122,7 +123,7 @@ def test_line_ends_and_a_byte_order_mark_are_no_damage(saved, tmp_path):
     shutil.copytree(saved[1], tmp_path, dirs_exist_ok=True)
     text = json.dumps(json.loads((tmp_path / "fit.json").read_text()), indent=4)
     (tmp_path / "fit.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
-    assert_frame_equal(jaxattn.load(tmp_path).table, saved[0].table)
+    assert_same_fits(jaxattn.load(tmp_path).table, saved[0].table)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from comparisons import assert_allclose
+from comparisons import assert_allclose, assert_frame_equal
 from lapses import default_lapses
 from scipy import optimize, stats
 
@@ -88,8 +88,8 @@ def test_the_three_intervals_agree_in_a_regular_problem(study):
         for method in ("wald", "profile", "bootstrap")
     )
     reach, ends = (wald.upper - wald.lower).to_numpy()[:, None] / 2, ["lower", "upper"]
-    assert np.abs((profile[ends] - wald[ends]) / reach).max(axis=None) < 0.06
-    assert np.abs((bootstrap[ends] - wald[ends]) / reach).max(axis=None) < 0.25
+    assert (np.abs((profile[ends] - wald[ends]) / reach) < 0.06).all(axis=None)
+    assert (np.abs((bootstrap[ends] - wald[ends]) / reach) < 0.25).all(axis=None)
 
 
 def test_resamples_depend_on_the_seed_alone(study, monkeypatch):
@@ -105,7 +105,7 @@ def test_resamples_depend_on_the_seed_alone(study, monkeypatch):
     assert first[first.parameter == "non_decision"].lower.nunique() == 1
     assert not np.allclose(jaxattn.fit(study, **options, seed=1).intervals.lower, first.lower)
     monkeypatch.setattr(resampling, "_TRIALS_AT_ONCE", 360 * 20)
-    pd.testing.assert_frame_equal(jaxattn.fit(study, **options).intervals, first)
+    assert_frame_equal(jaxattn.fit(study, **options).intervals, first)
 
 
 def test_leaving_one_out_matches_separate_fits(study):

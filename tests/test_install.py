@@ -1,6 +1,7 @@
 """Installing as a user would, with the Python that runs the tests. It needs a package index."""
 
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -9,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 import pytest
-from comparisons import assert_array_equal
+from comparisons import assert_allclose, assert_array_equal
 
 pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
@@ -100,8 +101,15 @@ def test_a_new_environment_runs_the_demo(wheel, tmp_path):
     home = run(scripts / "python", "-c", "import jaxattn; print(jaxattn.__file__)", cwd=work)
     assert Path(home.strip()).resolve().is_relative_to((tmp_path / "new").resolve())
 
-    assert "Recovered (true) values" in run(scripts / "jaxattn", "demo", cwd=work)
-    fits = pd.read_csv(work / "jaxattn-demo/fits.csv")
+    (work / "jaxattn-demo").mkdir()
+    printed = run(scripts / "jaxattn", "demo", cwd=work)
+    assert printed.startswith("Simulated data")
+    recovered = printed.partition("Recovered (true) values")[2]
+    pairs = pd.DataFrame(re.findall(r"(\d\.\d+) \((\d\.\d+)\)", recovered), dtype=float)
+    assert len(pairs) == 24
+    assert_allclose(pairs[0], pairs[1], atol=0.1)
+    assert "Simulated" in (work / "jaxattn-demo-2/summary.txt").read_text()
+    fits = pd.read_csv(work / "jaxattn-demo-2/fits.csv")
     assert set(fits.status) == {"converged"}
     assert fits.groupby("boundary").aic.sum().idxmin() == "hyperbolic"
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyddm
 import pytest
-from comparisons import assert_allclose
+from comparisons import assert_allclose, assert_frame_equal
 
 import jaxattn
 from jaxattn import ddm
@@ -61,7 +61,7 @@ def test_fits_by_paths_land_within_half_a_standard_error(data_folder, boundary):
 
 def test_loader_finds_the_local_files(data_folder):
     trials = pd.read_csv(data_folder / "krajbich2010_trials.csv")
-    pd.testing.assert_frame_equal(jaxattn.datasets.load("krajbich2010"), trials)
+    assert_frame_equal(jaxattn.datasets.load("krajbich2010"), trials)
     assert len(jaxattn.datasets.load("roitman2002")) == 6149
     assert len(jaxattn.datasets.load("cavanagh2011")) == 3988
 

@@ -86,6 +86,7 @@ def command(
                 by="subject",
                 drift="0 + value",
                 boundary=("constant", "hyperbolic"),
+                non_decision_range=0,
                 lapse=_LAPSE,
                 lapse_max=_LAPSE_MAX,
                 progress=progress,
