@@ -31,6 +31,7 @@ _OVERSHOOT = 3.0  # in log-likelihood: a step that lands further past the end is
 # As shares of the distance: how closely an end is bracketed at a cliff, and when time runs out.
 _CLOSE, _NEAR = 0.005, 0.2
 _MOST_RESUMPTIONS = 3
+_LEAST_SHARE = 1e-13  # of the largest curvature
 _MOST_ROUNDS, _MOST_NUMBERS = 120, 10_000_000
 
 HIGHER = "The profile found a higher likelihood. Fix a parameter, or simplify the model."
@@ -49,9 +50,11 @@ class Ends(NamedTuple):
         return cls(np.full(shape, np.nan), np.full(shape, "", object))
 
 
-def _positive_definite(matrices: np.ndarray) -> np.ndarray:
-    curvatures, axes = np.linalg.eigh(np.nan_to_num(matrices))
-    return axes * np.maximum(np.abs(curvatures), 0.05)[:, None] @ axes.swapaxes(1, 2)
+def _positive_definite(matrices: np.ndarray, least: float) -> np.ndarray:
+    """Raise the curvatures to `least`, and so far that rounding cannot make a matrix singular."""
+    curvatures, axes = np.linalg.eigh(np.nan_to_num(matrices, posinf=0, neginf=0))
+    floor = np.maximum(_LEAST_SHARE * np.abs(curvatures).max(1, keepdims=True), least)
+    return axes * np.maximum(np.abs(curvatures), floor)[:, None] @ axes.swapaxes(1, 2)
 
 
 def _newton_step(hessian: np.ndarray, gradient: np.ndarray, room: Box) -> np.ndarray:
@@ -61,7 +64,7 @@ def _newton_step(hessian: np.ndarray, gradient: np.ndarray, room: Box) -> np.nda
     while every.size:
         own, matrix = free[every], hessian[every]
         pull = (gradient[every] + np.einsum("pij,pj->pi", matrix, step[every])) * own
-        matrix = restricted(matrix, own)
+        matrix = restricted(matrix, own) * (1 + _LEAST_SHARE * np.eye(own.shape[1]))
         move = -np.linalg.solve(matrix, pull[..., None])[..., 0]
         wall = np.where(move > 0, room.upper[every], room.lower[every])
         with np.errstate(all="ignore"):
@@ -83,7 +86,8 @@ def _updated(hessian: np.ndarray, step: np.ndarray, change: np.ndarray) -> np.nd
         change = share * change + (1 - share) * expected
         added = change[:, :, None] * (change / (change * step).sum(1)[:, None])[:, None]
         new = hessian + added - expected[:, :, None] * (expected / before[:, None])[:, None]
-    return np.where((before > 1e-9)[:, None, None], new, hessian)
+    usable = (before > 1e-9) & np.isfinite(new).all((1, 2))
+    return _positive_definite(np.where(usable[:, None, None], new, hessian), 1e-8)
 
 
 class _Profiles:
@@ -115,7 +119,7 @@ class _Profiles:
         self.groups, self.sign, self.least = groups[owner], 2.0 * end - 1, least[owner]
         self.box, self.origin = Box(*(limit[owner] for limit in box)), x[owner]
         self.x, self.gradient = x[owner], gradient[owner]
-        self.hessian, every = _positive_definite(hessian)[owner], np.arange(owner.size)
+        self.hessian, every = _positive_definite(hessian, 0.05)[owner], np.arange(owner.size)
         self.estimate = self._estimates(every, self.x)
         self.in_logs = np.isin(self.labels, uncertainty.SCALES)[self.column] & (self.estimate > 0)
         # What cannot be negative has an end of 0 at the least.
