@@ -34,7 +34,7 @@ from jaxattn._numerics.checks import (
 from jaxattn._numerics.functions import as_tree, refreshed
 
 _WEIGHTS = np.array([1, -1])
-_RESOLUTION = 2  # the boundary's curvature is rough just before attention switches
+_RESOLUTION = 3  # the boundary's curvature is rough just before attention switches
 _LOG_STEP = 0.05
 _LOG_TIMES = np.arange(-16, 12, _LOG_STEP)
 

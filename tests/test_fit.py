@@ -62,7 +62,7 @@ def test_parameters_are_recovered(name, truth):
     model = ddm.DDM(
         0.6, getattr(ddm, name.title())(**truth), non_decision=0.3, lapse=0.02, lapse_max=5
     )
-    options = {"lapse": "free", "lapse_max": 5, "non_decision_range": 0}
+    options = {"lapse": "free", "lapse_max": 5, "non_decision_range": 0, "starts": 2}
     fits = jaxattn.fit(simulated(model, 40_000), boundary=name, **options)
     row, truth = fits.table.iloc[0], truth | {"drift": 0.6, "non_decision": 0.3}
     assert row.status == "converged"

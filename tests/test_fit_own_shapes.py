@@ -13,6 +13,8 @@ import jaxattn
 from jaxattn import ddm
 from jaxattn._numerics import devices
 
+CONSTANT = {"boundary": "constant", "non_decision_range": 0}
+
 
 class Saturating(eqx.Module):
     most: float
@@ -84,9 +86,9 @@ def test_an_own_drift_gives_what_its_formula_gives(study):
     with jax.enable_x64(False):
         before = jax.jit(lambda value: Weighted(1.0)(0, 0, value))
         assert before(1.0) == 1
-        own = jaxattn.fit(study, by="subject", drift=Weighted(1.0), boundary="constant")
+        own = jaxattn.fit(study, by="subject", drift=Weighted(1.0), **CONSTANT)
         assert jax.jit(lambda value: Weighted(2.0)(0, 0, value))(1.0) == 2
-    usual = jaxattn.fit(study, by="subject", drift="0 + value", boundary="constant").table
+    usual = jaxattn.fit(study, by="subject", drift="0 + value", **CONSTANT).table
     names = {"drift.slope": "drift[value]", "se_drift.slope": "se_drift[value]", "aic": "aic"}
     assert_allclose(own.table[list(names)], usual[list(names.values())], rtol=2e-3)
     devices.forget_other_precision()
@@ -105,9 +107,11 @@ def test_an_own_drift_is_bounded_shared_saved_and_loaded(tmp_path):
     )
     module = Saturating(1.0, jnp.array(2.0))
     options = {"by": "subject", "shared": "drift.half", "bound": {"drift.half": (0.01, 10)}}
-    fits = jaxattn.fit(trials, drift=module, boundary="constant", **options, out=tmp_path)
+    options |= {"intervals": "wald", "level": 0.997}
+    fits = jaxattn.fit(trials, drift=module, **CONSTANT | options, out=tmp_path)
     for name, true in {"drift.most": 2, "drift.half": 0.8}.items():
-        assert (abs(fits.table[name] - true) < 3 * fits.table[f"se_{name}"]).all()
+        ends = fits.intervals[fits.intervals.parameter == name]
+        assert ((ends.lower < true) & (true < ends.upper)).tolist() == [True] * 3
     assert fits.table["drift.half"].nunique() == 1
 
     bare = jaxattn.load(tmp_path)
@@ -123,7 +127,7 @@ def test_an_own_drift_is_bounded_shared_saved_and_loaded(tmp_path):
 def test_a_network_learns_a_drift_that_no_line_fits():
     value = np.random.default_rng(0).uniform(-2, 2, 2000)
     trials = simulated(value**2 - 1, ddm.Constant(1.0), value=value)
-    fits = jaxattn.fit(trials, drift=Network(4), boundary="constant", lapse=0, starts=1)
+    fits = jaxattn.fit(trials, drift=Network(4), **CONSTANT, lapse=0, starts=1)
     row = fits.table.iloc[0]
     assert row.status == "converged"
     # A trial's information on its drift is its decision time, so this sum is at most chi-squared.
@@ -138,7 +142,7 @@ def test_an_own_boundary_gives_what_its_formula_gives():
     careful = np.tile([0, 1], 256)
     trials = simulated(0.8, ddm.Exponential(1.2 + 0.6 * careful, 0.4), careful=careful)
     boundaries = [Cautious(1.0, 0.1, 0.2), "exponential"]
-    fits = jaxattn.fit(trials, boundary=boundaries, g="careful", starts=1)
+    fits = jaxattn.fit(trials, boundary=boundaries, g="careful", non_decision=0.3, starts=1)
     own, usual = fits.table.iloc[0], fits.table.iloc[1]
     assert own.boundary == "Cautious"
     names = {"boundary.first": "g[Intercept]", "boundary.extra": "g[careful]", "boundary.pace": "h"}

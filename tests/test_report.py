@@ -213,6 +213,7 @@ def test_data_from_the_model_lie_on_its_curves_despite_time_outs_and_lapses(codi
     rt, choice = model.sample(jax.random.key(0))
     table = pd.DataFrame({"rt": rt, "choice": choice, "right": (sign > 0) * 1, "level": strength})
     options = {"stimulus": "right", "coding": coding, "deadline": 2, "lapse": 0.1, "lapse_max": 3}
+    options |= {"non_decision_range": 0}
     fits, green = jaxattn.fit(table, drift="0 + level", boundary="linear", **options), "#009E73"
 
     choices = drawn(plot.choice_curve, fits)

@@ -93,7 +93,12 @@ def test_a_leak_is_fitted_by_paths():
 
 @pytest.mark.slow
 def test_an_optimal_fit_is_in_the_units_of_the_ratings(study):
-    settings = {"drift": "0 + value", "boundary": "optimal", "by": "subject"}
+    settings = {
+        "drift": "0 + value",
+        "boundary": "optimal",
+        "by": "subject",
+        "non_decision_range": 0,
+    }
     fits = jaxattn.fit(study, **settings)
     scaled = jaxattn.fit(study.assign(value=-10 * study.value), **settings).table
     names = ["cost", "prior_sd", "noise"]

@@ -130,6 +130,7 @@ class Simulation:
         if self.settings["noise"] != 1 and self.name != "optimal":
             words += ["--noise", f"{self.settings['noise']:g}"]
         words += ["--start", "free"] * (self.settings["start"] != 0)
+        words += ["--non-decision-range", "0"]
         words += ["--lapse", f"{self.settings['lapse']:g}"]
         words += ["--lapse-max", f"{self.settings['lapse_max']:g}"] * (self.settings["lapse"] > 0)
         words += ["--leak", "free", "--method", "paths"] * (self.leak != 0)
