@@ -98,11 +98,11 @@ def test_a_drift_that_rises_with_time_is_recovered():
         {"side": side, "rt": rt, "choice": np.where(side > 0, choice, 1 - choice)}
     )
     options = {"boundary": "constant", "non_decision": 0.3, "lapse": 0}
-    fits = jaxattn.fit(trials, drift=Rising(1.0, 1.0), **options)
-    row = fits.table.iloc[0]
-    assert row.status == "converged"
+    fits = jaxattn.fit(trials, drift=Rising(1.0, 1.0), **options, intervals="wald", level=0.997)
+    ends = fits.intervals.set_index("parameter")
+    assert fits.table.status[0] == "converged"
     for name, value in {"drift.most": 2, "drift.pace": 2, "height": 1}.items():
-        assert abs(row[name] - value) < 3 * row[f"se_{name}"] < value
+        assert ends.lower[name] < value < ends.upper[name] < ends.lower[name] + 2 * value
 
 
 @pytest.mark.slow
