@@ -36,7 +36,7 @@ def _recipes(layout: Layout, count: int) -> np.ndarray:
     has_shapes = len(family.limits) > 1 and not isinstance(family, OwnFamily)
     if not has_shapes and study.terms["non_decision"].fixed is not None:
         count = 1
-    later = np.arange(1, count + 1)[:, None] * _STEPS % 1
+    later = np.arange(1.0, count + 1)[:, None] * _STEPS % 1
     # Most maxima are near the fastest responses, and with lapses some are past them.
     later[:, 0] = 1 - (1 - later[:, 0]) ** 2
     later = later * [1.1 if study.has_lapses else 0.995, 0.98, 1.3]
