@@ -238,6 +238,11 @@ def test_bad_options(study, options, message):
         jaxattn.fit(study, **options)
 
 
+def test_a_range_in_seconds_shows_that_the_times_are_not(study):
+    with pytest.raises(ValueError, match="Add --rt-unit ms"):
+        jaxattn.fit(study.assign(rt=1000 * study.rt), rt_max=3)
+
+
 def test_figures_and_simulations_are_of_the_times_kept(varied):
     fits = jaxattn.fit(varied, **PLAIN, rt_min=0.5, rt_max=1.6)
     assert fits.simulate(repeats=20).rt.between(0.5, 1.6).all()

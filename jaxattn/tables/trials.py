@@ -279,6 +279,10 @@ def check(
         if deadline is not None:
             late = _timed_out(table, rt, choice, rt_unit, deadline, go_no_go)
         stays, kept = _within_range(kept, late, deadline, go_no_go)
+        if not stays.any():
+            # A wrong unit is the likeliest cause, and has a message of its own.
+            timed = table.without(~(cells.numbers(table, rt) > 0), "with no time")
+            _seconds(timed, rt, rt_unit, np.zeros(len(timed.frame)))
         options = [("--where", bool(time_ranges.split(table, where, rt).times))]
         options += [("--rt-min", rt_min is not None), ("--rt-max", rt_max is not None)]
         reason = " and ".join(option for option, given in options if given)
