@@ -243,6 +243,11 @@ def test_a_range_in_seconds_shows_that_the_times_are_not(study):
         jaxattn.fit(study.assign(rt=1000 * study.rt), rt_max=3)
 
 
+def test_a_range_does_not_hide_missing_times(study):
+    with pytest.raises(ValueError, match="row 7: column 'rt' has no value"):
+        jaxattn.fit(study.assign(rt=study.rt.mask(study.index == 7)), rt_min=0.2)
+
+
 def test_figures_and_simulations_are_of_the_times_kept(varied):
     fits = jaxattn.fit(varied, **PLAIN, rt_min=0.5, rt_max=1.6)
     assert fits.simulate(repeats=20).rt.between(0.5, 1.6).all()

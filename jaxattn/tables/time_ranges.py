@@ -198,7 +198,8 @@ def kept(
     least, most = np.zeros(given.size), np.full(given.size, np.inf)
     inside, needs_a_time = np.ones(given.size, bool), False
     for sign, times, limit, unit in tests:
-        inside &= _TESTS[sign](times, limit)
+        # A missing time may be a time-out. The options leave it to be refused or declared.
+        inside &= _TESTS[sign](times, limit) | (np.isnan(times) & (times is seconds))
         if sign.startswith("<"):
             most = np.minimum(most, limit / unit)
         elif sign.startswith(">"):
