@@ -20,10 +20,11 @@ TRUTHS = {
 }
 
 
-def study(boundary: str, subjects: int, trials: int, **options: Any) -> Fits:
-    """Simulate subjects who never lapse, and fit them with the defaults."""
+def study(boundary: str, subjects: int, trials: int, lapses: bool = False, **options: Any) -> Fits:
+    """Simulate subjects, and fit them with the defaults, which assume that they lapse."""
     truth = dict(TRUTHS[boundary])
     rest = {name: truth.pop(name) for name in (*_COMMON, "non_decision_range")}
+    rest |= {"lapse": 0.02, "lapse_max": 4.0, "lapse_tail": 0.25} if lapses else {}
     model = ddm.DDM(boundary=getattr(ddm, boundary.title())(**truth), **rest)
     rt, choice = model.sample(jax.random.key(trials), (subjects * trials,))
     subject = np.repeat(np.arange(subjects), trials)
@@ -54,12 +55,15 @@ def rows(quick: bool) -> Iterator[Row]:
     if note := missing("formulaic"):
         yield Row("Coverage of the default uncertainty", verdict=note)
         return
-    for boundary, truth in TRUTHS.items():
+    for boundary, lapses in (("constant", True), ("constant", False), ("hyperbolic", False)):
         for trials in (100, 400):
             found: list[Fits] = []
-            seconds = once(lambda: found.append(study(boundary, _SUBJECTS, trials)))  # noqa: B023
-            yield Row(f"{_SUBJECTS} x {trials} trials, {boundary}", seconds)
-            for name, own in shown(found[0], truth).groupby("parameter", sort=False):
+            seconds = once(lambda: found.append(study(boundary, _SUBJECTS, trials, lapses)))  # noqa: B023
+            yield Row(
+                f"{_SUBJECTS} x {trials} trials, {boundary}{'' if lapses else ', no lapses'}",
+                seconds,
+            )
+            for name, own in shown(found[0], TRUTHS[boundary]).groupby("parameter", sort=False):
                 share, by_error = own["covered"].mean(), own["covered"][own["has_error"]]
                 text = (
                     f"{share:.1%}; of the {by_error.size} standard errors, {by_error.sum()} cover"
