@@ -313,7 +313,8 @@ class _Profiles:
         distance = self._distances(np.arange(len(furthest)), furthest)
         is_open = np.isfinite(self.result) | (self.message == LOST)
         known = np.maximum(self.reached, self.distance * inside)
-        rows = np.flatnonzero(is_open & (distance > 1.02 * known + 1e-6))
+        self._finish(np.flatnonzero(is_open & (distance == np.inf)), np.inf)
+        rows = np.flatnonzero(is_open & (distance > 1.02 * known + 1e-6) & (distance < np.inf))
         if rows.size:
             self.x[rows], self.distance[rows] = furthest[rows], distance[rows]
             loss, self.gradient[rows] = self._loss(self.groups[rows], self.x[rows])
@@ -361,7 +362,9 @@ def find_ends(
             some = groups[first : first + at_once]
             profiles = _Profiles(likelihood, others, resolution, some, now[some])
             pairs = profiles.groups[::2], profiles.column[::2]
-            ends.values[pairs], ends.messages[pairs] = profiles.run(rivals)
+            # A problem whose numbers overflow is lost, and says so.
+            with np.errstate(all="ignore"):
+                ends.values[pairs], ends.messages[pairs] = profiles.run(rivals)
             for row in np.argsort(-profiles.drop):
                 if profiles.message[row] == HIGHER:
                     higher[int(profiles.groups[row])] = profiles.x[row]

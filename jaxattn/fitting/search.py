@@ -31,6 +31,7 @@ _SHIFT_ALLOWED = 0.7
 # No density of response times is this many times higher than 1/(interquartile range).
 _SPIKE = 100.0
 _SMOOTHING_ROUNDS = 4
+_DEGENERATE = -np.finfo(float).max  # the rank of such an end, above only the impossible
 # In log-likelihood: ends this close are one maximum, and one this far down is no rival to it.
 _SAME_MAXIMUM, _NO_RIVAL = 3e-3, 2.5
 
@@ -118,7 +119,7 @@ class Search:
         value, peak = (figure[twin.ravel()] for figure in judged)
         # An end that the finer solver rejects is kept in the running, to be refined.
         value = np.where(np.isnan(value), -loss * self.study.sizes[repeated], value)
-        rank = np.where(self._is_degenerate(repeated, ends, peak), -np.finfo(float).max, value)
+        rank = np.where(self._is_degenerate(repeated, ends, peak), _DEGENERATE, value)
         self._seen.append(np.c_[repeated, rank, ends][firsts])
         return ends.reshape(count, each, -1), rank.reshape(count, each)
 
@@ -250,6 +251,10 @@ class Search:
 
     def _finish(self) -> Optima:
         optima, likelihood = self.optima, self.likelihood
+        # Where the only maxima were degenerate, a search that stalls is on its way to one.
+        group, rank = np.concatenate(self._seen)[:, :2].T
+        saw_one = np.isin(np.arange(len(optima.x)), group[rank == _DEGENERATE])
+        optima.status[saw_one & (optima.status == Status.NOT_CONVERGED)] = Status.DEGENERATE
         failed = ~has_numbers(optima.status) & (optima.status != Status.TOO_FEW_TRIALS)
         optima.status[self._with_partners(failed) & ~failed] = Status.PARTNER_FAILED
         optima.x, optima.smoothness = (
