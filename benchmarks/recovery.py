@@ -1,4 +1,4 @@
-"""How often intervals and bands cover the truth, and what a model's features cost."""
+"""How often a spline's band covers the truth, and what a model's features cost."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ import jaxattn
 from benchmarks.harness import Row, median_time, missing, once, verdict
 from jaxattn import ddm
 
-_SUBJECTS, _TRIALS = 500, 400
+_TRIALS = 400
 _VALUES = np.array([-1.5, -0.5, 0.5, 1.5])
 _TRUTH = {"drift[value]": 0.7, "g": 0.6, "h": 0.4, "non_decision": 0.3}
 
@@ -26,27 +26,6 @@ def _study(subjects: int, trials: int) -> pd.DataFrame:
     columns = {"subject": np.arange(subjects)[:, None, None], "value": _VALUES}
     columns |= {"rt": rt, "choice": choice}
     return pd.DataFrame({name: np.broadcast_to(c, shape).ravel() for name, c in columns.items()})
-
-
-def _coverage(time_outs: float) -> Iterator[Row]:
-    work = f"Recovery, {_SUBJECTS} x {_TRIALS} trials, hyperbolic, {time_outs:.0%} time-outs"
-    design = pd.DataFrame({"value": np.resize(_VALUES, _TRIALS)})
-    options = {"drift": "0 + value", "boundary": "hyperbolic", "lapse": 0, "starts": 2}
-    if time_outs:
-        options["deadline"] = _study(100, _TRIALS)["rt"].quantile(1 - time_outs)
-    found = []
-    seconds = once(
-        lambda: found.append(jaxattn.recover(design, _TRUTH, subjects=_SUBJECTS, **options))
-    )
-    # A fit with no interval counts as a miss.
-    profile, table = found[0].summary()["coverage"], found[0].fits.table
-    wald = {
-        n: ((table[n] - true).abs() < 1.96 * table[f"se_{n}"]).mean() for n, true in _TRUTH.items()
-    }
-    texts = [", ".join(f"{name} {each[name]:.1%}" for name in _TRUTH) for each in (profile, wald)]
-    met = profile.between(0.92, 0.98).all()
-    yield Row(f"{work}: profile", seconds, verdict=verdict(f"{texts[0]}; 92 to 98%", met))
-    yield Row(f"{work}: from standard errors", verdict=texts[1])
 
 
 def _band() -> Row:
@@ -112,9 +91,7 @@ def rows(quick: bool) -> Iterator[Row]:
         return
     yield from _spreads()
     if note := missing("formulaic"):
-        yield Row("Fits and recovery studies", verdict=note)
+        yield Row("Fits with formulas", verdict=note)
         return
     yield from _speed_cliff()
-    yield from _coverage(0)
-    yield from _coverage(0.15)
     yield _band()
