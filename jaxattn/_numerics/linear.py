@@ -15,7 +15,7 @@ def matmul(left: ArrayLike, right: ArrayLike) -> Array:
     return jnp.matmul(left, right, precision=lax.Precision.HIGHEST)
 
 
-def _sweep_to_fixed_point(kernel: Array, source: Array) -> tuple[Array, Array]:
+def _sweep_to_fixed_point(kernel: Array, source: Array) -> Array:
     negligible = jnp.abs(source).max() * (1e-13 if source.dtype == jnp.float64 else 1e-8)
 
     def unfinished(state: tuple[Array, Array, int]) -> Array:
@@ -28,25 +28,27 @@ def _sweep_to_fixed_point(kernel: Array, source: Array) -> tuple[Array, Array]:
         term = matmul(kernel, term)
         return total + term, term, sweeps + 1
 
-    total, term, _ = lax.while_loop(unfinished, sweep, (source, source, 0))
-    return total, jnp.abs(term)
+    return lax.while_loop(unfinished, sweep, (source, source, 0))[0]
 
 
 def solve_volterra(
     operator: Callable[[Array], Array], matrix: Array, source: Array
 ) -> tuple[Array, Array]:
-    """Solve x = source + operator(x) by its Neumann series, and give the size of its last term.
+    """Solve x = source + operator(x) by its Neumann series, and give the size of the next term.
 
     `matrix` is the same operator written out. It is nearly triangular, so the series ends within
     a few dozen terms. Derivatives of every order come from `operator`, not from the loop.
     """
-    return lax.custom_linear_solve(
+    solution = lax.custom_linear_solve(
         lambda x: x - operator(x),
         source,
         solve=lambda _, rhs: _sweep_to_fixed_point(matrix, rhs),
         transpose_solve=lambda _, rhs: _sweep_to_fixed_point(matrix.T, rhs),
-        has_aux=True,
     )
+    # As an auxiliary output of the solve, that term would be batched under `jacfwd`.
+    kernel, given, x = lax.stop_gradient((matrix, source, solution))
+    rounding = 16 * jnp.finfo(x.dtype).eps * (jnp.abs(given) + matmul(jnp.abs(kernel), jnp.abs(x)))
+    return solution, jnp.maximum(jnp.abs(given + matmul(kernel, x) - x) - rounding, 0)
 
 
 @jax.custom_jvp

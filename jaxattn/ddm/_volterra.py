@@ -117,9 +117,9 @@ def solve_ratio(
     sides = np.array([1] if symmetric else [1, -1], t.dtype)
     unit, end = frozen(_extent(frozen(boundary), frozen(start), t, sides))
     w, dw = _points(unit, end, t, edges, points)
-    if points is None:
-        # Rounding leaves slivers of panels next to t, whose derivatives are all rounding error.
-        dw = jnp.where(w * w < 100 * jnp.finfo(t.dtype).eps, 0, dw)
+    # Rounding leaves slivers of panels next to t, whose derivatives are all rounding error. The
+    # kernel is nearly 0 there, but Fortet's integrand is not, so that keeps them.
+    sliver = (w * w < 100 * jnp.finfo(t.dtype).eps) & (points is None)
     height, slope = boundary.with_slope(t)
 
     now, stretch = t[:, None], 1 + w * w
@@ -138,7 +138,7 @@ def solve_ratio(
         # Over a very short time this is all rounding error, which the division would magnify.
         off_tangent -= lax.stop_gradient(jnp.where(jnp.abs(off_tangent) < rounding, off_tangent, 0))
         meeting = common * _bell(miss)
-        return meeting * off_tangent / elapsed, lax.stop_gradient(meeting)
+        return jnp.where(sliver, 0, meeting) * off_tangent / elapsed, lax.stop_gradient(meeting)
 
     upper, lower = kernel(1), kernel(-1)
     weights = (upper[0] + lower[0])[None] if symmetric else jnp.stack([upper[0], lower[0]])

@@ -17,7 +17,7 @@ from jaxattn.fitting.likelihood import Likelihood
 from jaxattn.fitting.optima import Estimates, Optima
 from jaxattn.fitting.options import OPTIONAL
 
-_MOST_TRIALS, _MOST_BLOCKS = 12_000, 150
+_MOST_TRIALS, _MOST_SOLVES = 12_000, 150
 _GRID = np.geomspace(2e-3, 60, 256)  # decision times, in a group's time unit
 _BINS = 120
 _SIMULATED_TRIALS = 150_000
@@ -101,6 +101,11 @@ def _response_cdf(decided: np.ndarray, t: np.ndarray, values: Values, rt: np.nda
     return (1 - values["lapse"]) * delayed + values["lapse"] / 2 * guessed
 
 
+def _cells(likelihood: Likelihood) -> np.ndarray:
+    """Number the trials by the solve that they share. Blocks hold only one of like time-outs."""
+    return likelihood.study.design.distinct(likelihood.layout.per_block)[1]
+
+
 def _predict(
     likelihood: Likelihood,
     optima: Optima,
@@ -114,11 +119,11 @@ def _predict(
     values = models.on_trials(study.design.on(rows), study.options, family, estimates.values)
     columns = [values.get(name, np.zeros(rows.size)) for name in _BY_TRIAL]
     by_trial = np.column_stack([*columns, *(limit[rows] for limit in study.design.kept_times)])
-    packed = likelihood.layout.blocks.rows
-    blocks, slots = np.nonzero(np.isin(packed, rows))
-    for block in np.unique(blocks):
-        out = np.searchsorted(rows, packed[block, slots[blocks == block]])
-        group = study.trials.group_of_trial[packed[block, :1]]
+    cell, firsts = _cells(likelihood), likelihood.layout.blocks.rows[:, 0]
+    blocks = np.unique(cell[firsts], return_index=True)[1]
+    for block in blocks[np.unique(cell[rows])]:
+        out = np.flatnonzero(cell[rows] == cell[firsts[block]])
+        group = study.trials.group_of_trial[firsts[[block]]]
         lanes = likelihood.lanes(group, optima.x[group], np.array([block]))
         distinct, twin = np.unique(by_trial[out], axis=0, return_inverse=True)
         each = dict(zip(_BY_TRIAL, distinct.T[..., None, None], strict=False))
@@ -146,13 +151,12 @@ def for_shared_groups(
     if not fitted or not groups.size:
         return {}
     extras = study.options.drift or set(OPTIONAL).difference(_BY_TRIAL).intersection(study.terms)
-    if extras or study.solves_each:
-        predict, rows = _simulate, np.flatnonzero(np.isin(study.trials.group_of_trial, groups))
-    else:
-        finest = max((own.layout.blocks for own, _ in fitted), key=lambda blocks: len(blocks.rows))
-        blocks = random.permutation(finest.of_groups(groups)[1])[:_MOST_BLOCKS]
-        predict, rows = _predict, finest.rows[blocks]
-    rows = np.sort(random.permutation(rows[rows >= 0])[:_MOST_TRIALS])
+    predict, rows = _simulate, np.flatnonzero(np.isin(study.trials.group_of_trial, groups))
+    if not (extras or study.solves_each):
+        cell = max((_cells(own)[rows] for own, _ in fitted), key=np.max)
+        chosen = random.permutation(np.unique(cell))[:_MOST_SOLVES]
+        predict, rows = _predict, rows[np.isin(cell, chosen)]
+    rows = np.sort(random.permutation(rows)[:_MOST_TRIALS])
     times = np.linspace(0, 1.1 * np.quantile(study.trials.rt, 0.98), _BINS + 1)
     return {
         own.family.name: predict(own, found, estimates[own.family.name], rows, times)
