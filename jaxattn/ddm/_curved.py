@@ -86,6 +86,12 @@ def _sizes(boundary: Boundary, symmetric: bool, resolution: int) -> _Sizes:
     return _Sizes(panels * resolution, points * resolution if resolution < 4 else None, passes)
 
 
+def _depth(boundary: Boundary, start: Array, x: Array) -> Array:
+    """Return how far the log density has stayed below its bulk, up to each of these log times."""
+    gap = jnp.maximum(boundary(jnp.exp(x)) - jnp.abs(start), 0)
+    return lax.cummin(frozen(gap**2 * jnp.exp(-x) / 2))
+
+
 def _through_shadow(
     boundary: Boundary, start: Array, edges: Array, ratio: Array, known: Estimate, resolution: int
 ) -> Estimate:
@@ -93,8 +99,7 @@ def _through_shadow(
     good = 3e-6 / resolution**2 if ratio.dtype == jnp.float64 else 1e-4
     x, near = panels.nodes(edges), (start < 0).astype(jnp.int32)
     # Errors on the leading edge, where rounding is at its worst, are hardly passed on.
-    depth = frozen(jnp.maximum(boundary(jnp.exp(x)) - jnp.abs(start), 0) ** 2 * jnp.exp(-x) / 2)
-    so_far = lax.cummax(known.error / (1 + lax.cummin(depth)), axis=1)
+    so_far = lax.cummax(known.error / (1 + _depth(boundary, start, x)), axis=1)
     error = so_far[near]
     last = jnp.clip((error < good).sum() - 1, 1, x.size - 3)
     needed = error[-1] > 8 * good
@@ -134,7 +139,11 @@ def _solve_early(
         rough = jnp.where(np.arange(2)[:, None] == near, share * rough, far)
     error = rough + at_nodes
     # The side that is nearer the start passes its errors on to both.
-    error = jnp.maximum(error, panels.carried_error(edges, error[near]))
+    passed_on = error[near]
+    if not symmetric and ratio.dtype != jnp.float64:
+        # What float32 leaves in the residuals of the leading edge is rounding, and stays there.
+        passed_on = rough[near] + at_nodes[near] / (1 + _depth(boundary, start, edges[1:]))
+    error = jnp.maximum(error, panels.carried_error(edges, passed_on))
     table = panels.coefficients(log_ratio).reshape(-1, panels.DEGREE + 1)
     return _Early(edges, table, error, tangent[:, :: tangent.shape[1] - 1])
 
