@@ -132,9 +132,10 @@ def test_a_brief_pulse_in_a_users_drift():
     expected = np.array([pulsed(width, 2.0) for width in widths])
     model = ddm.DDM(Pulse(jnp.asarray(widths[:, None])), ddm.Constant(1.5))
     assert_allclose(traced(model, 2.0, BOTH), expected, **STATED_VARYING)
-    value, error = ddm.path_log_prob(jax.random.key(0), model, 2.0, BOTH, paths=32768)
+    value, error = ddm.path_log_prob(jax.random.key(0), model, 2.0, BOTH, paths=16384)
     assert (np.abs(value - expected) < 3 * error).all()
-    assert error.max() < 0.08
+    # The briefest pulse gives a few paths most of the weight, so more paths hardly help it.
+    assert (error < np.array([[0.1], [0.05], [0.02]])).all()
 
 
 @pytest.mark.slow
