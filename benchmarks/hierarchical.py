@@ -20,7 +20,9 @@ def rows(quick: bool) -> Iterator[Row]:
         yield Row(_WORK, verdict="skipped: not downloaded, and not in JAXATTN_DATA")
         return
 
-    posterior = jaxattn.bayes.fit(trials, by="subj_idx", choice="response", drift="0 + stim")
+    posterior = jaxattn.bayes.fit(
+        trials, by="subj_idx", choice="response", drift="0 + stim", non_decision_range=0
+    )
     found, seconds = posterior.diagnostics, sum(posterior.seconds.values())
     steps = posterior.to_arviz(log_likelihood=False, unconverged=True).sample_stats["n_steps"]
     text = f"R-hat {found.r_hat:.4f}, {found.divergences} divergences, {found.restarts} restarts"
