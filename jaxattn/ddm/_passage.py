@@ -43,11 +43,10 @@ class Passage(NamedTuple):
         """The furthest start from the middle."""
         return jnp.abs(self.start) + (0 if self.start_range is None else self.start_range / 2)
 
-    def edge_rate(self, t: Array, drift: Tilt, side: Array | None = None) -> Array:
-        """Return a growth in 1/t, back from t, by which this side's density, or both, is gone."""
-        reach, t = self._reach, jnp.where(t > 0, t, 1)
-        if side is not None:
-            reach += side * self.start - jnp.abs(self.start)
+    def edge_rate(self, t: Array, drift: Tilt, side: Array) -> Array:
+        """Return a growth in 1/t, back from t, by which this side's density is gone."""
+        reach = self._reach + (side * self.start - jnp.abs(self.start))
+        t = jnp.where(t > 0, t, 1)
         gap = jnp.maximum(self.boundary(t) - reach, jnp.sqrt(t) / 10)
         gap = jnp.minimum(gap, self.boundary.first_height() - reach)
         speed = jnp.abs(drift.mean) + (0 if drift.sd is None else 2 * drift.sd)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxattn.ddm._spreads import DELAY_NODES
 from jaxattn.fitting import observation
 from jaxattn.fitting.design import Design
 from jaxattn.tables.table import InputError
@@ -15,7 +16,6 @@ from jaxattn.tables.table import InputError
 _WIDTHS = (16, 128, 512, 2048, 8192, 32768)
 _SOLVE_COST_IN_TRIALS, _MARCHING_WIDTH = 1000, 32
 MOST_CELLS = 2000
-DENSITIES_IN_A_RANGE = 12
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def pack(
         )
 
     # A range of non-decision time makes each trial dearer, and the solve no more so.
-    dearer = DENSITIES_IN_A_RANGE if "non_decision_range" in design.terms else 1
+    dearer = DELAY_NODES // 2 if "non_decision_range" in design.terms else 1
     overhead = 1 if solves_each else _SOLVE_COST_IN_TRIALS // dearer
     width = min(_WIDTHS, key=lambda w: (-(-sizes // w)).sum() * (overhead + w))
     width = like.rows.shape[1] if like else _MARCHING_WIDTH if marches else width
