@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from jaxattn.recovery import Recovery, recover
     from jaxattn.sweeping import sweep
     from jaxattn.tables import datasets
-    from jaxattn.workflow import fit, load, save
+    from jaxattn.workflow import dry_run, fit, load, save
 
 __version__ = "0.1.0"
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "datasets",
     "ddm",
     "deadline",
+    "dry_run",
     "fit",
     "learning",
     "load",
@@ -49,6 +50,7 @@ _HOMES = {
     "BinaryChoice": "jaxattn.binary_choice",
     "Fits": "jaxattn.fitting.results",
     "Recovery": "jaxattn.recovery",
+    "dry_run": "jaxattn.workflow",
     "fit": "jaxattn.workflow",
     "load": "jaxattn.workflow",
     "recover": "jaxattn.recovery",

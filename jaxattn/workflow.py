@@ -19,6 +19,7 @@ from jaxattn.fitting import (
     storage,
     tabulation,
 )
+from jaxattn.fitting.dry_run import DryRun
 from jaxattn.fitting.layout import Layout
 from jaxattn.fitting.optima import Estimates
 from jaxattn.fitting.results import Fits
@@ -51,7 +52,9 @@ def fit(
     rt_max: float | str | None = None,
     drop_missing: bool = False,
     deadline: float | None = None,
+    no_response: object = None,
     go_no_go: bool = False,
+    signed_rt: bool = False,
     stimulus: str | None = None,
     coding: str = "stimulus",
     boundary: str
@@ -99,7 +102,9 @@ def fit(
     seed: int = 0,
     starts: int | None = None,
     scheduler: Any = None,
+    file_pattern: str | None = None,
     columns: Names | None = None,
+    header: int | None = None,
     encoding: str = "utf-8-sig",
     decimal: str | None = None,
     sheet: str | None = None,
@@ -117,14 +122,19 @@ def fit(
         rt_unit: "s" or "ms". Left out, it is seconds, and times that look like ms are refused.
         choice: The column of choices, which has two labels.
         upper: The label of the upper boundary.
-        by: Columns whose groups are fitted apart. With several files, the default is "file".
+        by: Columns whose groups are fitted apart. With several files, the default is "file",
+            or the columns of `file_pattern`.
         where: A condition that the rows to fit must meet. What it says of the response times must
             be a range, and the likelihood is conditioned on that.
         rt_min: Keep only times from this on, and condition on that. Seconds, or a column of them.
         rt_max: Keep only times up to this, and condition on that. Seconds, or a column of them.
         drop_missing: Leave out rows with a missing value, rather than refuse them.
         deadline: In seconds. A trial with no response before it is a time-out.
+        no_response: A choice or a time that marks a miss, or a list of them. "NA" is an empty cell,
+            and "status=3" is a code in another column.
         go_no_go: No response by the deadline means the lower boundary, or too slow.
+        signed_rt: The sign of each time is the choice. This is seen unasked where there is no
+            column of choices, or where the signs agree with it.
         stimulus: The column that names each trial's right choice.
         coding: With `stimulus`: "stimulus" signs the drift, and "accuracy" recodes the choices.
         boundary: One or more of constant, linear, exponential, hyperbolic, weibull, optimal and
@@ -175,7 +185,9 @@ def fit(
         starts: How many starting points each fit tries. By default a few, and 32 where those find
             several maxima.
         scheduler: The address of a Dask scheduler, or a client, whose workers share the groups.
+        file_pattern: Takes columns from the files' names, as in "{subject}_{session}_*.csv".
         columns: The names of the columns, in order, for files with no header.
+        header: The line or row of the header, counting from 1. By default it is searched for.
         encoding: That of text files.
         decimal: "." or ",", for numbers that could be read either way.
         sheet: The sheet of a workbook.
@@ -199,6 +211,11 @@ def prepare(table: Data, **options: Any) -> Study:
     asked = inspect.signature(fit).bind(table, **options)
     asked.apply_defaults()
     return preparation.study(asked.arguments)
+
+
+def dry_run(table: Data, **options: Any) -> DryRun:
+    """Read and check a table as `fit` does, with its keywords, and say what would be fitted."""
+    return DryRun.of(prepare(table, **options))
 
 
 def _fit_study(study: Study, scheduler: Any, progress: Progress) -> Fits:

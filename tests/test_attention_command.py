@@ -11,7 +11,7 @@ import pytest
 from comparisons import assert_allclose, assert_array_equal
 
 from jaxattn.tables import priors
-from jaxattn.tables.layout import Request
+from jaxattn.tables.request import Request
 
 pytestmark = pytest.mark.usefixtures("_quick_compiling")
 DOCS = Path(__file__).parents[1] / "docs"

@@ -15,7 +15,7 @@ from jaxattn import deadline
 from jaxattn.cli import deadline as command
 from jaxattn.cli.main import app
 from jaxattn.tables import observations, problems
-from jaxattn.tables.layout import Request
+from jaxattn.tables.request import Request
 
 pytestmark = pytest.mark.usefixtures("_quick_compiling")
 DOCS = Path(__file__).parents[1] / "docs"

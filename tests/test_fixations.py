@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from jaxattn.tables import fixations, reading
-from jaxattn.tables.layout import Request
+from jaxattn.tables.request import Request
 from jaxattn.tables.table import InputError
 
 GAZE = pd.DataFrame(

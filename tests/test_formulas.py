@@ -11,7 +11,7 @@ from formulaic.materializers import PandasMaterializer
 
 import jaxattn
 from jaxattn.tables import formulas, reading
-from jaxattn.tables.layout import Request
+from jaxattn.tables.request import Request
 from jaxattn.tables.table import InputError
 
 _random = np.random.default_rng(0)

@@ -81,7 +81,7 @@ def test_the_sdist_holds_no_data(built):
     tables = {path: size for path, size in sizes.items() if path.suffix in DATA_SUFFIXES}
     # The only tables are invented examples, reference values and samples of the saved formats.
     folders = {"/".join(path.parent.parts[:2]) for path in tables}
-    assert folders == {"docs", "tests/reference", "tests/stored"}
+    assert folders == {"docs", "docs/labs", "tests/lab_files", "tests/reference", "tests/stored"}
     assert max(tables.values()) < 10_000
     assert max(sizes.values()) < 500_000
 

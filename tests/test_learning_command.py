@@ -19,7 +19,7 @@ from jaxattn import learning
 from jaxattn.cli import learn
 from jaxattn.cli.learn_runs import paying_run
 from jaxattn.tables import alternatives, measurements
-from jaxattn.tables.layout import Request
+from jaxattn.tables.request import Request
 
 pytestmark = pytest.mark.usefixtures("_quick_compiling")
 DOCS = Path(__file__).parents[1] / "docs"

@@ -27,6 +27,7 @@ _SUPPORTED = {
     *("coding", "columns", "encoding", "decimal", "sheet", "drift", "non_decision", "start"),
     *("noise", "lapse", "lapse_max", "drift_sd", "start_range", "non_decision_range"),
     *("height", "rate", "g", "h", "scale", "shape", "rt_min", "rt_max", "go_no_go"),
+    *("no_response", "signed_rt", "header", "file_pattern"),
 }
 _AUTOMATIC_DRAWS = (500, 750, 1000, 1500, 2000, 3000, 4000)
 _HOPELESS_EXCESS = 0.03

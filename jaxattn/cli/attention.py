@@ -8,6 +8,7 @@ import typer
 from jaxattn.cli.common import (
     Decimal,
     Encoding,
+    Header,
     NoCache,
     Out,
     Overwrite,
@@ -41,6 +42,7 @@ def command(
         list[float] | None, option("That of each stopping time. Repeats. [default: equal]", "P")
     ] = None,
     until: Annotated[float | None, option("The last time in the table and figure.", "T")] = None,
+    header: Header = None,
     encoding: Encoding = "utf-8-sig",
     decimal: Decimal = None,
     sheet: Sheet = None,
@@ -52,7 +54,7 @@ def command(
     from jaxattn.attention.best import Aim
     from jaxattn.cli import attention_report, display
     from jaxattn.tables import priors, writing
-    from jaxattn.tables.layout import Request
+    from jaxattn.tables.request import Request
     from jaxattn.tables.table import InputError
 
     with reporting_bad_input():
@@ -74,7 +76,7 @@ def command(
 
         required = {weight: "--weight"} | ({noise: "--noise"} if noise else {})
         prior = priors.read(
-            file, weight, noise, Request(required, None, None, encoding, decimal, sheet)
+            file, weight, noise, Request(required, None, None, encoding, decimal, sheet, header)
         )
         configure_jax(no_cache)
         aim = Aim(stopping_time or None, probability or None, discount_rate)

@@ -34,6 +34,7 @@ def option(help_text: str, metavar: str) -> Any:
 Encoding = Annotated[str, option("That of text files.", "NAME")]
 Decimal = Annotated[str | None, option("The decimal mark, if it is unclear.", ".|,")]
 Sheet = Annotated[str | None, option("The sheet of a workbook.", "NAME")]
+Header = Annotated[int | None, option("The line of the header. [default: searched for]", "LINE")]
 Seed = Annotated[
     int, typer.Option(min=0, max=2**32 - 1, help="Seed of the simulation.", metavar="N")
 ]

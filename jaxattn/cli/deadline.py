@@ -9,6 +9,7 @@ import typer
 from jaxattn.cli.common import (
     Decimal,
     Encoding,
+    Header,
     NoCache,
     Out,
     Overwrite,
@@ -39,6 +40,7 @@ def command(
     prior: Annotated[float | None, option("Replaces the file's prior.", "P")] = None,
     tolerance: Annotated[float, option("The widest relative gap between the bounds.", "R")] = 1e-3,
     seed: Seed = 0,
+    header: Header = None,
     encoding: Encoding = "utf-8-sig",
     decimal: Decimal = None,
     sheet: Sheet = None,
@@ -50,7 +52,7 @@ def command(
     from jaxattn.cli import deadline_report, display
     from jaxattn.tables import observations as records
     from jaxattn.tables import problems, writing
-    from jaxattn.tables.layout import Request
+    from jaxattn.tables.request import Request
     from jaxattn.tables.table import InputError, fold
 
     with reporting_bad_input():
@@ -68,7 +70,7 @@ def command(
         record = records.at_start(named)
         if observations is not None:
             required = {time: "--time", state: "--state"}
-            request = Request(required, (time, state), None, encoding, decimal, sheet)
+            request = Request(required, (time, state), None, encoding, decimal, sheet, header)
             record = records.read(observations, time, state, request, named)
         if now is not None and not record.times[-1] <= now <= named.problem.horizon:
             raise InputError(

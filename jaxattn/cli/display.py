@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from jaxattn.cli.common import printable
+from jaxattn.fitting.dry_run import DryRun
 from jaxattn.fitting.results import Fits
 from jaxattn.fitting.search import Progress
 from jaxattn.report import content
@@ -104,6 +105,15 @@ def report(fits: Fits) -> None:
     say(f"\n{content.tally(fits)}")
     for text, grave in content.problems(fits, _MOST_PROBLEMS):
         say(text, "bold yellow" if grave else "")
+
+
+def show_dry_run(found: DryRun) -> None:
+    """Print what would be fitted, with every group."""
+    for line in found.lines:
+        say(line)
+    header, *rows = found.cells()
+    show_table("Trials, with times in seconds", header, rows)
+    say("\nThis was a dry run. Nothing was fitted or written.")
 
 
 def say_written(folder: Path, names: Sequence[str]) -> None:

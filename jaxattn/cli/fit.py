@@ -8,6 +8,7 @@ import typer
 from jaxattn.cli.common import (
     Decimal,
     Encoding,
+    Header,
     NoCache,
     Out,
     Overwrite,
@@ -18,7 +19,7 @@ from jaxattn.cli.common import (
     reporting_bad_input,
 )
 
-_NOT_OF_THE_FIT = ("files", "out", "overwrite", "no_cache")
+_NOT_OF_THE_FIT = ("files", "out", "overwrite", "no_cache", "dry_run")
 
 
 def _of_boundary(names: str) -> Any:
@@ -29,7 +30,7 @@ def command(
     files: Annotated[
         list[Path],
         typer.Argument(
-            help="Tables with a row for each trial: CSV, TSV, whitespace, Excel, Parquet or Stata.",
+            help="Tables with a row for each trial: text, JSON, Excel, Parquet, Stata, SPSS or R.",
             metavar="FILE...",
             readable=False,
         ),
@@ -57,9 +58,20 @@ def command(
     deadline: Annotated[
         float | None, option("Trials with no response before it are time-outs.", "SECONDS")
     ] = None,
+    no_response: Annotated[
+        list[str] | None,
+        option(
+            "A choice or a time that marks a miss, or NA for an empty cell. COLUMN=CODE makes "
+            "misses of all the rows that have that code in another column. Repeats.",
+            "CODE",
+        ),
+    ] = None,
     go_no_go: Annotated[
         bool,
         typer.Option("--go-no-go", help="No response means the lower boundary, or too slow."),
+    ] = False,
+    signed_rt: Annotated[
+        bool, typer.Option("--signed-rt", help="The sign of each time is the choice.")
     ] = False,
     stimulus: Annotated[str | None, option("Each trial's right choice.", "COLUMN")] = None,
     coding: Annotated[
@@ -156,12 +168,19 @@ def command(
     scheduler: Annotated[
         str | None, option("Share the groups among Dask workers.", "ADDRESS")
     ] = None,
+    file_pattern: Annotated[
+        str | None, option('Columns in the files\' names, as in "{subject}_*.csv".', "PATTERN")
+    ] = None,
     columns: Annotated[
         str | None, option('Column names for a file with no header, as in "choice,rt".', "NAMES")
     ] = None,
+    header: Header = None,
     encoding: Encoding = "utf-8-sig",
     decimal: Decimal = None,
     sheet: Sheet = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Read and check, and show what would be fitted.")
+    ] = False,
     out: Out = Path("results"),
     overwrite: Overwrite = False,
     no_cache: NoCache = False,
@@ -176,10 +195,13 @@ def command(
     from jaxattn.tables.writing import check_destination
 
     with reporting_bad_input():
+        asked["boundary"] = boundary or workflow.DEFAULT_BOUNDARIES
+        if dry_run:
+            display.show_dry_run(workflow.dry_run(files, **asked))
+            return
         check_destination(out, workflow.OUTPUT_FILES, overwrite)
         configure_jax(no_cache)
         with display.showing_progress() as progress:
-            asked["boundary"] = boundary or workflow.DEFAULT_BOUNDARIES
             fits = workflow.fit(files, **asked, progress=progress)
         # The report comes even if saving fails, and saving even if nobody reads the report.
         try:

@@ -59,6 +59,8 @@ Minimize = Annotated[bool, typer.Option("--minimize", help="Lower values are bet
 Discount = Annotated[float, option("The weight of each reward beside the one before.", "D")]
 Sheet = Annotated[str | None, option("The workbook's sheet of alternatives.", "NAME")]
 MeasurementsSheet = Annotated[str | None, option("That of measurements.", "NAME")]
+Header = Annotated[int | None, option("The line of the alternatives' header.", "LINE")]
+MeasurementsHeader = Annotated[int | None, option("That of the measurements'.", "LINE")]
 
 
 def _check_ranges(ranges: dict[str, tuple[float | None, float, float]]) -> None:
@@ -73,13 +75,13 @@ def _check_ranges(ranges: dict[str, tuple[float | None, float, float]]) -> None:
 
 def _read(
     files: tuple[Path, Path | None],
-    sheets: tuple[str | None, str | None],
+    places: list[tuple[str | None, int | None]],
     columns: "Columns",
     encoding: str,
     decimal: str | None,
 ) -> "Alternatives":
     from jaxattn.tables import alternatives, measurements
-    from jaxattn.tables.layout import Request
+    from jaxattn.tables.request import Request
     from jaxattn.tables.table import InputError
 
     _check_ranges(
@@ -92,7 +94,7 @@ def _read(
         raise InputError("Give --position and --length-scale together.")
     if columns.beta and (columns.position or columns.noise_sd is not None):
         raise InputError("Beliefs under --beta are independent, and take no --position or noise.")
-    first, second = (Request({}, None, None, encoding, decimal, sheet) for sheet in sheets)
+    first, second = (Request({}, None, None, encoding, decimal, *place) for place in places)
     prior = alternatives.read(files[0], columns, first)
     return measurements.update(prior, files[1], columns, second) if files[1] else prior
 
@@ -120,6 +122,8 @@ def next_measurement(
     decimal: Decimal = None,
     sheet: Sheet = None,
     measurements_sheet: MeasurementsSheet = None,
+    header: Header = None,
+    measurements_header: MeasurementsHeader = None,
     out: Annotated[Path | None, option("Also write a table and a figure here.", "FOLDER")] = None,
     overwrite: Overwrite = False,
     no_cache: NoCache = False,
@@ -146,9 +150,10 @@ def next_measurement(
             writing.check_destination(out, learn_advice.OUTPUT_FILES, overwrite)
         configure_jax(no_cache)
         columns = Columns(name, mean, value, beta, position, length_scale, noise_sd)
-        files, sheets = (alternatives, measurements), (sheet, measurements_sheet)
+        files = (alternatives, measurements)
+        places = [(sheet, header), (measurements_sheet, measurements_header)]
         advice = learn_advice.Advice(
-            _read(files, sheets, columns, encoding, decimal), minimize, cost, remaining, discount
+            _read(files, places, columns, encoding, decimal), minimize, cost, remaining, discount
         )
         try:
             display.say(advice.words())
@@ -187,6 +192,8 @@ def compare(
     decimal: Decimal = None,
     sheet: Sheet = None,
     measurements_sheet: MeasurementsSheet = None,
+    header: Header = None,
+    measurements_header: MeasurementsHeader = None,
     out: Out = Path("results"),
     overwrite: Overwrite = False,
     no_cache: NoCache = False,
@@ -211,9 +218,10 @@ def compare(
         writing.check_destination(out, learn_comparison.OUTPUT_FILES, overwrite)
         configure_jax(no_cache)
         columns = Columns(name, mean, value, beta, position, length_scale, noise_sd, truth)
-        files, sheets = (alternatives, measurements), (sheet, measurements_sheet)
+        files = (alternatives, measurements)
+        places = [(sheet, header), (measurements_sheet, measurements_header)]
         comparison = learn_comparison.Comparison(
-            _read(files, sheets, columns, encoding, decimal),
+            _read(files, places, columns, encoding, decimal),
             learn_comparison.Trial(budget, online, discount, indifference, replications, seed),
             policy or learn_comparison.USUAL_POLICIES,
             minimize,

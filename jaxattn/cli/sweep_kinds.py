@@ -16,7 +16,7 @@ from jaxattn import attention, deadline, stopping
 from jaxattn.deadline.problem import COSTS
 from jaxattn.deadline.solver import MOST_POINTS, TOLERANCE
 from jaxattn.tables import priors, problems, sweep_files
-from jaxattn.tables.layout import Request
+from jaxattn.tables.request import Request
 from jaxattn.tables.sweep_files import (
     ANY,
     CORRELATION,
@@ -63,9 +63,9 @@ def _pairs(settings: Settings, keys: list[str]) -> dict[str, tuple[int, int]]:
 
 def _attention(settings: Settings) -> Job:
     hints = [settings.text(key) if key in settings else None for key in ("decimal", "sheet")]
-    request = Request(
-        {"weight": "prior"}, None, None, settings.text("encoding", "utf-8-sig"), *hints
-    )
+    encoding = settings.text("encoding", "utf-8-sig")
+    header = settings.value("header") if "header" in settings else None
+    request = Request({"weight": "prior"}, None, None, encoding, *hints, header=header)
     prior = priors.read(_beside(settings, "prior"), "weight", None, request)
     keys = [as_key(name) for name in prior.names]
     if len(set(keys)) < len(keys):
@@ -74,7 +74,9 @@ def _attention(settings: Settings) -> Job:
     own = {"weight": ANY, "noise": POSITIVE, "variance": NOT_NEGATIVE}
     parameters = {"budget": NOT_NEGATIVE} | dict.fromkeys(["correlation", *pairs], CORRELATION)
     parameters |= {f"{kind}_{key}": allowed for kind, allowed in own.items() for key in keys}
-    design = sweep_files.read(settings, parameters, ("prior", "encoding", "decimal", "sheet"))
+    design = sweep_files.read(
+        settings, parameters, ("prior", "encoding", "decimal", "sheet", "header")
+    )
     variances = np.diag(prior.covariance)
     spreads = np.sqrt(np.where(variances > 0, variances, 1))
     correlations = prior.covariance / np.outer(spreads, spreads)

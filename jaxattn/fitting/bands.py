@@ -11,7 +11,7 @@ from jaxattn.fitting.blocks import rank_within
 from jaxattn.fitting.layout import Layout
 from jaxattn.fitting.modules import OwnFamily
 from jaxattn.fitting.optima import Optima, Status
-from jaxattn.tables import formulas
+from jaxattn.tables.expressions import names_in
 
 _TIMES = np.linspace(0, 1, 51)[1:]
 _MOST_CONDITIONS = 6
@@ -27,15 +27,16 @@ def normal_quantile(level: float) -> float:
 def _conditions(layout: Layout) -> tuple[np.ndarray, list[str]]:
     """Return a trial for each boundary that a group has, or for a few across their range."""
     study, family = layout.study, layout.family
+    frame = study.trials.table.frame
     names = [name for name in layout.names if name in family.names]
-    columns = [c for name in names for c in formulas.names_in(study.options.formulas.get(name, ""))]
+    columns = [c for name in names for c in names_in(study.options.formulas.get(name, ""), frame)]
     if isinstance(family, OwnFamily):
         names, columns = list(family.own.keys), list(family.own.covariates)
     rows = study.design.distinct(names)[0]
     counts = np.bincount(study.trials.group_of_trial[rows])
     rank, last = rank_within(counts), np.repeat(counts - 1, counts)
     marks = np.round(last[:, None] * np.linspace(0, 1, _MOST_CONDITIONS))
-    rows, frame = rows[(marks == rank[:, None]).any(1)], study.trials.table.frame
+    rows = rows[(marks == rank[:, None]).any(1)]
     shown = frame[[name for name in dict.fromkeys(columns) if name in frame]].iloc[rows]
     texts = [
         [

@@ -114,11 +114,9 @@ def _uncertainty(options: Options, intervals: pd.DataFrame | None) -> Iterator[s
         yield f"Cross-validation: {options.folds} folds, with seed {options.seed}."
 
 
-def describe(
-    layouts: Sequence[Layout], table: pd.DataFrame, intervals: pd.DataFrame | None
-) -> tuple[str, ...]:
-    """Return the lines."""
-    study, trials = layouts[0].study, layouts[0].study.trials
+def of_study(study: Study) -> tuple[str, ...]:
+    """Return the lines that are known before any fit."""
+    trials = study.trials
     groups = f" in {counted(len(trials.groups), 'group')} by {listing(trials.groups)}"
     return (
         f"Data: {counted(trials.rt.size, 'trial')}{groups if trials.groups.columns.size else ''}; "
@@ -128,6 +126,16 @@ def describe(
         f"Choices: {trials.upper} is the upper boundary, {trials.lower} the lower (--upper).",
         *_model(study),
         *_gaze(study),
+    )
+
+
+def describe(
+    layouts: Sequence[Layout], table: pd.DataFrame, intervals: pd.DataFrame | None
+) -> tuple[str, ...]:
+    """Return the lines."""
+    study = layouts[0].study
+    return (
+        *of_study(study),
         *(line for layout in layouts for line in _boundary(layout, table)),
         *_uncertainty(study.options, intervals),
     )

@@ -8,7 +8,7 @@ from jaxattn.fitting import terms
 from jaxattn.fitting.options import Options
 from jaxattn.fitting.terms import Term
 from jaxattn.tables import cells
-from jaxattn.tables.table import InputError, Table, no_such_column
+from jaxattn.tables.table import InputError, Table
 
 VALUES = ("upper_value", "lower_value")
 
@@ -66,7 +66,7 @@ class Design:
 
 def _covariate(table: Table, name: str, option: str) -> np.ndarray:
     if name not in table.frame:
-        raise no_such_column(table.sources[0].name, table.sources[0].header, name, option)
+        raise table.no_column(name, option)
     values = cells.numbers(table, name, "Code it as one.")
     if (bad := ~np.isfinite(values)).any():
         raise InputError(f"{table.place(bad)}: column {name!r} is not finite. Mend the row.")

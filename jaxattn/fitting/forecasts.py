@@ -12,9 +12,10 @@ from jaxattn.fitting.design import Design
 from jaxattn.fitting.family import Family
 from jaxattn.fitting.optima import Estimates
 from jaxattn.fitting.study import Study
-from jaxattn.tables import cells, formulas, reading, trials
-from jaxattn.tables.layout import Request
+from jaxattn.tables import cells, choices, reading, selection
+from jaxattn.tables.expressions import names_in
 from jaxattn.tables.reading import Data
+from jaxattn.tables.request import Request
 from jaxattn.tables.table import InputError, Table, listing
 
 # With no deadline, a simulated trial is given up at this multiple of the slowest real one.
@@ -62,12 +63,16 @@ def new(study: Study, data: Data) -> Occasions:
     options, old = study.options, study.trials
     if study.design.gaze is not None:
         raise InputError("New trials need fixations of their own: see ddm.attentional.")
-    mentioned = [name for text in options.formulas.values() for name in formulas.names_in(text)]
+    mentioned = [
+        name for text in options.formulas.values() for name in names_in(text, old.table.frame)
+    ]
     names = [*old.groups, *mentioned, *options.covariates, options.stimulus]
     required = {name: "trials" for name in names if name and name in old.table.frame}
     table = reading.read(data, Request(required, tuple(required) or None))
-    table = trials.without_gaps(table, list(required), [], False)
-    sign = trials.signs(table, options.stimulus, old.upper, old.lower) if options.stimulus else None
+    selection.gaps_in(table, list(required), drop=False)
+    sign = (
+        choices.signs(table, options.stimulus, old.upper, old.lower) if options.stimulus else None
+    )
     design = designs.build(table, options, _groups_of(table, old.groups), sign, old.table)
     return Occasions(table.frame, design.with_covariates(_widest_ranges(study, design)))
 

@@ -14,7 +14,8 @@ from jaxattn.fitting.modules import Own, OwnFamily
 from jaxattn.fitting.settings import FREE, OBSERVED, Setting, as_names, flag
 from jaxattn.tables.table import InputError, listing
 from jaxattn.tables.time_ranges import Limit
-from jaxattn.tables.trials import CODINGS, UNITS
+from jaxattn.tables.time_scale import UNITS
+from jaxattn.tables.trials import CODINGS
 
 METHODS = ("exact", "paths")
 INTERVALS = ("wald", "profile", "bootstrap")
@@ -128,6 +129,12 @@ def time_limit(asked: Mapping[str, Any], name: str) -> Limit:
     return seconds
 
 
+def miss_codes(asked: Mapping[str, Any]) -> tuple[str, ...]:
+    """Return `no_response`, which is one code or several, as text."""
+    codes = asked["no_response"]
+    return as_names([codes] if isinstance(codes, Real) else codes)
+
+
 def _check_responses(asked: Mapping[str, Any]) -> None:
     least, most = (time_limit(asked, name) for name in ("rt_min", "rt_max"))
     if isinstance(least, float) and isinstance(most, float) and least >= most:
@@ -136,6 +143,12 @@ def _check_responses(asked: Mapping[str, Any]) -> None:
         raise InputError(
             "--go-no-go needs --deadline, the seconds that a trial waited for a response."
         )
+    if miss_codes(asked) and asked["deadline"] is None:
+        raise InputError(
+            "--no-response needs --deadline, the seconds that a trial waited for a response."
+        )
+    if asked["go_no_go"] and asked["signed_rt"]:
+        raise InputError("With --go-no-go only one response has a time. Leave --signed-rt out.")
     if asked["go_no_go"] and asked["coding"] == "accuracy":
         raise InputError("With --go-no-go the boundaries are go and no-go. Leave --coding out.")
     _positive(asked, "deadline", "a positive number of seconds")

@@ -10,8 +10,8 @@ import numpy as np
 from jaxattn.learning import Belief, Beta, Correlated, Independent
 from jaxattn.learning.correlated import MOST_ALTERNATIVES
 from jaxattn.tables import cells, reading
-from jaxattn.tables.layout import Request
 from jaxattn.tables.priors import check_covariance, distinct_names, filled, one_of
+from jaxattn.tables.request import Request
 from jaxattn.tables.table import UNNAMED, InputError, Table, fold, listing
 
 _SPREADS = ("sd", "variance", "noise_sd", "noise_variance")

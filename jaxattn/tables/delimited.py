@@ -3,36 +3,22 @@
 import csv
 import itertools
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from typing import IO
 
-from jaxattn.tables.layout import (
-    HEADER_SEARCH_ROWS,
-    STARTS_AS_NUMBER,
-    Record,
-    Request,
-    collect,
-    find_header,
-    missing_header,
-    split_header,
-)
-from jaxattn.tables.table import (
-    InputError,
-    Source,
-    Table,
-    check_row_count,
-)
+from jaxattn.tables import layout
+from jaxattn.tables.request import Request
+from jaxattn.tables.table import InputError, Source, Table
 
 WHITESPACE = " "
+# jsPsych keeps whole images and eye traces in a cell.
+csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
 
 
 def _split_on_whitespace(line: str) -> list[str]:
     fields = line.split()
     if '"' in line and line.count('"') % 2 == 0:
-        lexer = shlex.shlex(line, posix=True)
-        lexer.whitespace_split, lexer.quotes, lexer.commenters, lexer.escape = True, '"', "", ""
-        fields = list(lexer)
+        fields = [field.replace('"', "") for field in re.findall(r'(?:"[^"]*"|[^\s"])+', line)]
     return ["#" + fields[1], *fields[2:]] if len(fields) > 1 and fields[0] == "#" else fields
 
 
@@ -42,7 +28,9 @@ def _split_line(line: str, delimiter: str) -> list[str]:
     return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def _records(name: str, lines: Iterable[str], delimiter: str, skipped: int) -> Iterator[Record]:
+def _records(
+    name: str, lines: Iterable[str], delimiter: str, skipped: int
+) -> Iterator[layout.Record]:
     if delimiter == WHITESPACE:
         yield from enumerate(map(_split_on_whitespace, lines), skipped + 1)
         return
@@ -75,44 +63,36 @@ def _check_not_swallowing(name: str, number: int, fields: Sequence[str], delimit
             raise InputError(f"{name}, line {number} has a quote that runs on over other trials.")
 
 
-def read_text(path: Path, request: Request) -> tuple[Table, str]:
+def read(name: str, file: IO[str], request: Request) -> tuple[Table, str]:
     """Read a delimited file. Return its table, and the delimiter."""
-    name = str(path)
-    with path.open(encoding=request.encoding) as file:
-        blocks = iter(lambda: file.read(1 << 22), "")
-        check_row_count(name, sum(block.count("\n") for block in blocks) - HEADER_SEARCH_ROWS)
-        file.seek(0)
-        top = list(itertools.islice(file, HEADER_SEARCH_ROWS))
-        if any("\0" in line for line in top):
-            raise InputError(
-                f"{name} contains NUL bytes. It is damaged, or needs --encoding utf-16-le."
-            )
-        splits = {mark: [_split_line(line, mark) for line in top] for mark in f"\t;,|{WHITESPACE}"}
+    above = (request.header or 1) - 1
+    top = list(itertools.islice(file, above, above + layout.HEADER_SEARCH_ROWS))
+    splits = {mark: [_split_line(line, mark) for line in top] for mark in f"\t;,|{WHITESPACE}"}
+    if request.columns:
+        width, index = len(request.columns), 0 if request.header else -1
+        delimiter = max(splits, key=lambda mark: sum(len(row) == width for row in splits[mark]))
+        source = Source(name, request.columns, "line")
+    else:
+        found = {m: at for m, rows in splits.items() if (at := layout.find_header(rows, request))}
+        if not found:
+            spaced = splits.pop(WHITESPACE)
+            ends = (row[-1] for rows in splits.values() for row in rows if len(row) > 1)
+            is_spaced = all(map(layout.STARTS_AS_NUMBER.match, ends))
+            raise layout.missing_header(name, [spaced] if is_spaced else splits.values(), request)
+        delimiter = max(found, key=lambda mark: found[mark][1])
+        index = found[delimiter][0]
+        # fast-dm's files mix tabs and spaces, and begin rows with either.
+        if top[index].startswith("#") and found.get(WHITESPACE) == (index, True):
+            delimiter = WHITESPACE
+        source = layout.header_at(name, "line", splits[delimiter], index, request)
+        # R's write.table begins each row with its name, in quotes, and has no heading for that.
+        rows = zip(top[index + 1 : index + 4], splits[delimiter][index + 1 :], strict=False)
+        if all(
+            line[0] == '"' and row[len(source.header) :] == row[-1:] != [""] for line, row in rows
+        ):
+            source = Source(name, ["", *source.header], "line")
 
-        if request.columns:
-            width = len(request.columns)
-            delimiter = max(splits, key=lambda mark: sum(len(row) == width for row in splits[mark]))
-            source, skipped = Source(name, request.columns, "line"), 0
-        else:
-            found = {
-                mark: at for mark, rows in splits.items() if (at := find_header(rows, request))
-            }
-            if not found:
-                plain = [row for mark, rows in splits.items() if mark != WHITESPACE for row in rows]
-                is_delimited = any(
-                    len(row) > 1 and not STARTS_AS_NUMBER.match(row[-1]) for row in plain
-                )
-                raise missing_header(name, plain if is_delimited else splits[WHITESPACE], request)
-            delimiter = max(found, key=lambda mark: found[mark][1])
-            index = found[delimiter][0]
-            # fast-dm's files mix tabs and spaces, and begin rows with either.
-            if top[index].startswith("#") and found.get(WHITESPACE) == (index, True):
-                delimiter = WHITESPACE
-            source, skipped = (
-                split_header(name, "line", splits[delimiter], index, request),
-                index + 1,
-            )
-
-        records = _records(name, itertools.chain(top[skipped:], file), delimiter, skipped)
-        exact = delimiter == WHITESPACE or bool(request.columns)
-        return collect(source, records, request, exact=exact), delimiter
+    lines = itertools.chain(top[index + 1 :], file)
+    records = _records(name, lines, delimiter, above + index + 1)
+    exact = delimiter == WHITESPACE or bool(request.columns)
+    return layout.collect(source, records, request, exact), delimiter

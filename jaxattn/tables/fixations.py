@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from jaxattn.tables import cells, reading
-from jaxattn.tables.layout import Request
-from jaxattn.tables.table import InputError, Table, counted, listing, no_such_column
-from jaxattn.tables.trials import UNITS, canonical
+from jaxattn.tables.cells import canonical
+from jaxattn.tables.request import Request
+from jaxattn.tables.table import InputError, Table, counted, listing
+from jaxattn.tables.time_scale import UNITS
 
 MOST_FIXATIONS = 500
 # Typical fixations last between these, in seconds, so a median outside shows a wrong unit.
@@ -60,8 +61,7 @@ class Fixations:
         names = list(self.keys)
         for name in names:
             if name not in trials.frame:
-                source = trials.sources[0]
-                raise no_such_column(source.name, source.header, name, "--trial")
+                raise trials.no_column(name, "--trial")
         keys = _keys(trials, names)
         if (again := keys.duplicated()).any():
             same = keys.isin([keys[again.argmax()]])

@@ -1,20 +1,16 @@
-"""Expressions over a table's columns: formulas for parameters, and conditions on rows."""
+"""A parameter's formula, evaluated on a table's columns."""
 
-import keyword
 import re
 import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxattn.tables import cells
-from jaxattn.tables.table import InputError, Table, no_such_column
+from jaxattn.tables.expressions import QUOTED, names_in, with_backticks
+from jaxattn.tables.table import InputError, Table, as_argument
 
-_STRING = re.compile(r"""(`[^`]*`)|"[^"]*"|'[^']*'""")
-_NAME = re.compile(r"`([^`]+)`|(?<![\w.])([^\W\d]\w*(?:\.\w+)*)(?![\w.]|\s*\(|\s*=(?!=))")
-_RECEIVER = re.compile(r"(?<![\w.])(?!np\.|contr\.)([^\W\d]\w*)(?:\.\w+)+\s*\(")
 _FACTOR = re.compile(r"\bC\(\s*(?:`([^`]+)`|([\w.]+))\s*[,)]")
 
 
@@ -26,53 +22,44 @@ class Design:
     terms: tuple[str, ...]
 
 
-def names_in(expression: str) -> list[str]:
-    """Return the words of an expression that may be columns, such as x in `x.mean()`."""
-    found = _NAME.findall(_STRING.sub(lambda match: match[1] or " ", expression))
-    found += [("", name) for name in _RECEIVER.findall(_STRING.sub(" ", expression))]
-    names = [quoted or bare for quoted, bare in found if not keyword.iskeyword(bare)]
-    return list(dict.fromkeys(names))
-
-
-def _columns_for(
-    table: Table, expression: str, *, in_formula: bool, fitted: pd.DataFrame | None = None
-) -> pd.DataFrame:
-    factors = {quoted or bare for quoted, bare in _FACTOR.findall(expression)}
+def _columns_for(table: Table, formula: str, fitted: pd.DataFrame | None = None) -> pd.DataFrame:
+    factors = {quoted or bare for quoted, bare in _FACTOR.findall(formula)}
     labelled = {} if fitted is None else fitted.select_dtypes("category")
-    names = [name for name in names_in(expression) if name in table.frame]
     columns = {
         name: _with_levels_of(labelled[name], table, name)
         if name in labelled
-        else cells.values(table, name, as_factor=name in factors, in_formula=in_formula)
-        for name in names
+        else cells.values(table, name, as_factor=name in factors, in_formula=True)
+        for name in names_in(formula, table.frame)
+        if name in table.frame
     }
     return pd.DataFrame(columns, index=table.frame.index)
 
 
-def _failure(table: Table, expression: str, option: str, error: Exception) -> InputError:
-    source = table.sources[0]
-    for name in names_in(expression):
-        if name not in table.frame and re.search(rf"['`]{re.escape(name)}['`]", str(error)):
-            return no_such_column(source.name, source.header, name, option)
+def failure(table: Table, expression: str, option: str, error: Exception) -> InputError:
+    """Explain why an expression could not be evaluated."""
+    for name in names_in(expression, table.frame):
+        # Of trials.n, Python misses only trials.
+        missed = f"{re.escape(name)}|{re.escape(name.partition('.')[0])}"
+        if name not in table.frame and re.search(rf"['`]({missed})['`]", str(error)):
+            return table.no_column(name, option)
     reason = str(error).strip().splitlines()[0].rstrip(".") if str(error).strip() else repr(error)
     return InputError(f"{option} {expression!r} cannot be evaluated: {reason}.")
 
 
-def evaluate(table: Table, expression: str, option: str) -> Any:
-    """Evaluate an expression as pandas does, on the columns that it names."""
-    columns = _columns_for(table, expression, in_formula=False)
-    try:
-        return columns.eval(expression, engine="python", local_dict={}, global_dict={})
-    except Exception as error:  # the user's expression may raise anything
-        raise _failure(table, expression, option, error) from None
-
-
-def condition(table: Table, expression: str, option: str) -> np.ndarray:
-    """Return the rows where a condition such as `block != 1` holds."""
-    holds = evaluate(table, expression, option)
-    if not isinstance(holds, pd.Series) or not pd.api.types.is_bool_dtype(holds):
-        raise InputError(f'{option} {expression!r} is not a condition on rows, such as "rt < 5".')
-    return holds.fillna(False).to_numpy(bool)
+def _check_notation(formula: str, option: str) -> None:
+    """Refuse what formulas have in brms and HDDM, and not here."""
+    code = re.sub(QUOTED, lambda found: " " * len(found[0]), formula)
+    if re.match(r"[\w\s.]*\w\s*~", code):
+        right = formula[code.index("~") + 1 :].strip()
+        raise InputError(
+            f"{option} {formula!r} has a left side. Give only the right side: "
+            f"{option} {as_argument(right)}"
+        )
+    if re.search(r"(^|\+)\s*\([^()]*\|[^()]*\)\s*(\+|$)", code):
+        raise InputError(
+            f"{option} {formula!r} has a random effect. Fit each group apart with --by, or use "
+            "jaxattn.bayes.fit, where every coefficient varies over the groups of `by`."
+        )
 
 
 def _with_levels_of(fitted: pd.Series, table: Table, name: str) -> pd.Categorical:
@@ -91,20 +78,22 @@ def design(table: Table, formula: str, option: str, fitted_to: Table | None = No
     from jaxattn.tables import formula_matrix
     from jaxattn.tables.formula_terms import FormulaError
 
-    fitted = _columns_for(fitted_to or table, formula, in_formula=True)
-    new = (
-        None if fitted_to is None else _columns_for(table, formula, in_formula=True, fitted=fitted)
-    )
+    _check_notation(formula, option)
+    code = with_backticks(formula, table.frame)
+    fitted = _columns_for(fitted_to or table, code)
+    new = None if fitted_to is None else _columns_for(table, code, fitted)
     try:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             # Left as a warning, a level outside those listed would be read as the baseline.
             warnings.simplefilter("error", DataMismatchWarning)
-            sparse, names = formula_matrix.build(formula, fitted, new)
+            sparse, names = formula_matrix.build(code, fitted, new)
     except FormulaError as error:
         raise InputError(f"{option} {formula!r} {error}") from None
     except Exception as error:  # the user's formula may raise anything
-        raise _failure(table, formula, option, error) from None
+        raise failure(table, formula, option, error) from None
     matrix = sparse.toarray().astype(float)
     if (bad := ~np.isfinite(matrix).all(axis=1)).any():
         raise InputError(f"{table.place(bad)}: {option} {formula!r} is infinite or undefined here.")
-    return Design(matrix, tuple(names))
+    return Design(
+        matrix, tuple(name if "`" in formula else name.replace("`", "") for name in names)
+    )

@@ -1,45 +1,33 @@
-"""Finding the table in a text file or a sheet: its header and its rows.
-
-The header is the first row that has the required columns and a number below one of them.
-"""
+"""Finding the table in a text file or a sheet: its header and its rows."""
 
 import itertools
+import operator
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from jaxattn.tables.request import Request
 from jaxattn.tables.table import (
     InputError,
     NoRows,
+    NoSuchColumn,
     Source,
     Table,
+    as_argument,
     counted,
     fold,
     listing,
-    no_such_column,
     pick_columns,
 )
 
 HEADER_SEARCH_ROWS = 200
+STARTS_AS_NUMBER = re.compile(r"\s*\[?[-+\u2212]?[.,]?\d")
 _ROWS_AT_ONCE = 200_000
-STARTS_AS_NUMBER = re.compile(r"\s*[-+\u2212]?[.,]?\d")
 
 Record = tuple[int, Sequence[str]]
-
-
-@dataclass(frozen=True)
-class Request:
-    """The columns to read, and the user's hints about the file."""
-
-    required: dict[str, str]  # from a column's name to the option that named it
-    wanted: tuple[str, ...] | None  # None is all of them
-    columns: tuple[str, ...] | None = None  # None if the command has no --columns
-    encoding: str = "utf-8-sig"
-    decimal: str | None = None
-    sheet: str | None = None
+Rows = Sequence[Sequence[str]]
 
 
 def _is_blank(fields: Sequence[str]) -> bool:
@@ -51,11 +39,13 @@ def _uncommented(fields: Sequence[str]) -> list[str]:
     return [fields[0].lstrip("\ufeff#"), *fields[1:]] if fields else []
 
 
-def find_header(rows: Sequence[Sequence[str]], request: Request) -> tuple[int, bool] | None:
-    """Return the header's index, and whether a number below it confirms it."""
-    required = {fold(name) for name in request.required}
-    unconfirmed = None
-    for index, row in enumerate(rows):
+def find_header(rows: Rows, request: Request) -> tuple[int, bool] | None:
+    """Return the first row that has the required columns and a number below one, and True.
+
+    Failing that, return the last row that has those columns, and False.
+    """
+    required, unconfirmed = {fold(name) for name in request.required}, None
+    for index, row in enumerate(rows[:1] if request.header else rows):
         names = [fold(name) for name in _uncommented(row)]
         if required <= set(names):
             places = [names.index(name) for name in required]
@@ -66,11 +56,12 @@ def find_header(rows: Sequence[Sequence[str]], request: Request) -> tuple[int, b
     return unconfirmed
 
 
-def missing_header(source: str, rows: Iterable[Sequence[str]], request: Request) -> InputError:
+def missing_header(source: str, tables: Iterable[Rows], request: Request) -> InputError:
     """Explain why no header was found, from the row that is most like one."""
+    rows = (row for rows in tables for row in (rows[:1] if request.header else rows))
     filled = [[cell for cell in _uncommented(row) if cell.strip()] for row in rows]
     if not any(filled):
-        return InputError(f"{source} is empty.")
+        return InputError(f"{source} is empty{' on that --header line' * bool(request.header)}.")
     wanted = {fold(name) for name in request.wanted or request.required}
     header = max(filled, key=lambda row: (len(wanted & set(map(fold, row))), len(row)))
     if sum(bool(STARTS_AS_NUMBER.match(cell)) for cell in header) * 2 > len(header):
@@ -80,90 +71,96 @@ def missing_header(source: str, rows: Iterable[Sequence[str]], request: Request)
             + ("Add one." if request.columns is None else advice)
         )
     name = next(name for name in request.required if fold(name) not in map(fold, header))
-    return no_such_column(source, header, name, request.required[name])
+    return NoSuchColumn(source, header, name, request.required[name])
 
 
-class _Rows:
-    """Sorts the records below a header into trials, lines to skip, and faults."""
-
-    def __init__(self, source: Source, exact: bool) -> None:
-        self.source, self.exact = source, exact
-        self.names = [fold(name) for name in source.header]
-        self.skipped: dict[str, list[int]] = {"comment": [], "repeated header": []}
-
-    def _misfit(self, number: int, count: int) -> InputError:
-        return InputError(
-            f"{self.source.name}, {self.source.row_word} {number} has {counted(count, 'field')}, "
-            f"but the header has {len(self.names)}. Name every column, fill every gap, and put "
-            "quotes round any value that contains the delimiter."
-        )
-
-    def trials(self, records: Iterable[Record]) -> Iterator[Record]:
-        """Yield each trial's fields, as many as the header has."""
-        width, last_name = len(self.names), self.names[-1]
-        first_short, short, full, ends_blank = (0, 0), 0, 0, not last_name
-        for number, fields in records:
-            # Most rows are settled by this quick test.
-            if len(fields) == width and fields[0][:1].isdigit() and fields[-1].strip():
-                full += 1
-                yield number, fields
-                continue
-            if _is_blank(fields):
-                continue
-            is_comment = fields[0].lstrip().startswith("#")
-            if (
-                fold(fields[-1]) == last_name
-                and list(map(fold, _uncommented(fields))) == self.names
-            ):
-                self.skipped["repeated header"].append(number)
-            elif is_comment and (self.exact or len(fields) != width or _is_blank(fields[1:])):
-                self.skipped["comment"].append(number)
-            elif len(fields) >= width and _is_blank(fields[width:]):
-                full, ends_blank = full + 1, ends_blank or not fields[width - 1].strip()
-                yield number, fields
-            elif len(fields) > width or self.exact:
-                raise self._misfit(number, len(fields))
-            else:
-                first_short, short = first_short if short else (number, len(fields)), short + 1
-                yield number, [*fields, *[""] * (width - len(fields))]
-        # Some programs leave off empty last cells. A rare short row is cut, or has lost a field.
-        if 0 < short <= max(full // 10, 1) and full and not ends_blank:
-            raise self._misfit(*first_short)
-
-    def notes(self) -> tuple[str, ...]:
-        place = f"in {self.source.name}, at {self.source.row_word}"
-        return tuple(
-            f"Skipped {counted(len(found), kind)} {place} {listing(found)}."
-            for kind, found in self.skipped.items()
-            if found
-        )
-
-
-def collect(source: Source, records: Iterable[Record], request: Request, *, exact: bool) -> Table:
-    """Gather the wanted columns as text. `exact` refuses any row with too few fields."""
-    positions = pick_columns(source.name, source.header, request.wanted)
-    rows = _Rows(source, exact)
-    frames, numbers, trials = [], [], rows.trials(records)
-    while chunk := list(itertools.islice(trials, _ROWS_AT_ONCE)):
-        columns = {name: [fields[i] for _, fields in chunk] for name, i in positions.items()}
-        frames.append(pd.DataFrame(columns, dtype="string"))
-        numbers.append(np.array([number for number, _ in chunk]))
-    if not frames:
-        raise NoRows(f"{source.name} has a header but no rows.")
-    places, frame = np.concatenate(numbers), pd.concat(frames, ignore_index=True)
-    return Table(frame, (source,), np.zeros(places.size, np.int32), places, rows.notes())
-
-
-def split_header(
-    name: str, word: str, rows: Sequence[Sequence[str]], index: int, request: Request
-) -> Source:
+def header_at(name: str, word: str, rows: Rows, index: int, request: Request) -> Source:
     """Return the source whose header is `rows[index]`, unless trials lie above that."""
     header = _uncommented(rows[index])
     places = pick_columns(name, header, tuple(request.required)).values()
-    for number, row in enumerate(rows[:index], 1):
-        if len(row) == len(header) and all(STARTS_AS_NUMBER.match(row[i]) for i in places):
-            raise InputError(
-                f"{name}, {word} {number} looks like data, but is above the header "
-                f"({word} {index + 1}). Move the header to the top."
-            )
+    full = [(n, row) for n, row in enumerate(rows[:index], 1) if len(row) == len(header)]
+    trials = [n for n, row in full if all(STARTS_AS_NUMBER.match(row[i]) for i in places)]
+    # E-Prime describes its columns in three rows, of which only the last is numbers.
+    if trials and (len(trials) > 1 or trials[0] == full[0][0] or len(full) < 3):
+        raise InputError(
+            f"{name}, {word} {trials[0]} looks like data, but is above the header "
+            f"({word} {index + 1}). Move the header to the top or, if no trials lie above it, add "
+            f"--header {index + 1}."
+        )
     return Source(name, header, word)
+
+
+def _misfit(source: Source, number: int, count: int, request: Request) -> InputError:
+    advice = "Name every column, fill every gap, and quote any value that contains the delimiter."
+    if count == len(source.header) + 1 and request.columns == () and number == 2:
+        columns = "--columns " + as_argument(",".join(map(str, ["row", *source.header])))
+        advice += f" If each row begins with a name, as in R, add --header 1 and {columns}."
+    return InputError(
+        f"{source.name}, {source.row_word} {number} has {counted(count, 'field')}, but the header "
+        f"has {len(source.header)}. {advice}"
+    )
+
+
+def _trials(
+    source: Source,
+    records: Iterable[Record],
+    request: Request,
+    exact: bool,
+    skipped: dict[str, list[int]],
+) -> Iterator[Record]:
+    """Yield each trial's fields, as many as the header has. List the other rows in `skipped`."""
+    names = [fold(name) for name in source.header]
+    width, short, full, ends_blank = len(names), [], 0, not names[-1]
+    for record in records:
+        number, fields = record
+        # Most rows are settled by this quick test.
+        if len(fields) == width and fields[0][:1].isdigit() and fields[-1].strip():
+            full += 1
+            yield record
+        elif _is_blank(fields):
+            continue
+        elif fold(fields[-1]) == names[-1] and list(map(fold, _uncommented(fields))) == names:
+            skipped.setdefault("repeated header", []).append(number)
+        elif fields[0].lstrip().startswith("#") and (
+            exact or len(fields) != width or _is_blank(fields[1:])
+        ):
+            skipped.setdefault("comment", []).append(number)
+        elif len(fields) >= width and _is_blank(fields[width:]):
+            full, ends_blank = full + 1, ends_blank or not fields[width - 1].strip()
+            yield record
+        elif len(fields) > width or exact:
+            raise _misfit(source, number, len(fields), request)
+        else:
+            short.append((number, len(fields)))
+            yield number, [*fields, *[""] * (width - len(fields))]
+    # Some programs leave off empty last cells. A rare short row is cut, or has lost a field.
+    if 0 < len(short) <= max(full // 10, 1) and full and not ends_blank:
+        raise _misfit(source, *short[0], request)
+
+
+def collect(
+    source: Source, records: Iterable[Record], request: Request, exact: bool, dtype: str = "string"
+) -> Table:
+    """Gather the wanted columns. `exact` refuses any row with too few fields."""
+    positions = request.pick(source.name, source.header)
+    skipped: dict[str, list[int]] = {}
+    trials, frames, numbers = _trials(source, records, request, exact, skipped), [], []
+    # Cells go in one flat list, since a list for each row would keep the collector busy.
+    wanted, width = operator.itemgetter(0, *positions.values(), 0), len(positions) + 2
+    while True:
+        cells: list[str] = []
+        for number, fields in itertools.islice(trials, _ROWS_AT_ONCE):
+            numbers.append(number)
+            cells += wanted(fields)
+        if not cells:
+            break
+        columns = {name: cells[i::width] for i, name in enumerate(positions, 1)}
+        frames.append(pd.DataFrame(columns, range(len(cells) // width), dtype=dtype))
+    if not frames:
+        raise NoRows(f"{source.name} has a header but no rows.")
+    place = f"in {source.name}, at {source.row_word}"
+    notes = [
+        f"Skipped {counted(len(at), kind)} {place} {listing(at)}." for kind, at in skipped.items()
+    ]
+    frame, sources = pd.concat(frames, ignore_index=True), np.zeros(len(numbers), np.int32)
+    return Table(frame, (source,), sources, np.array(numbers), tuple(notes))

@@ -10,8 +10,8 @@ import numpy as np
 from jaxattn.learning import Beta, Independent
 from jaxattn.tables import reading
 from jaxattn.tables.alternatives import Alternatives, Columns, chances, match
-from jaxattn.tables.layout import Request
 from jaxattn.tables.priors import filled
+from jaxattn.tables.request import Request
 from jaxattn.tables.table import InputError, NoRows, Table, listing
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from jaxattn import deadline
 from jaxattn.tables import cells, reading
-from jaxattn.tables.layout import Request
 from jaxattn.tables.problems import NamedProblem
+from jaxattn.tables.request import Request
 from jaxattn.tables.table import InputError, Table, listing
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxattn.tables import cells, reading
-from jaxattn.tables.layout import Request
+from jaxattn.tables.request import Request
 from jaxattn.tables.table import UNNAMED, InputError, Table, fold, listing
 
 

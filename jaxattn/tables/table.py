@@ -1,7 +1,9 @@
 """A table that remembers where each row came from, so that errors can point there."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +12,15 @@ import pandas as pd
 MOST_ROWS = 20_000_000
 MOST_BYTES = 2 * 10**9
 UNNAMED = "unnamed column"
+# Parts of the names that experiment software gives these columns, likeliest first.
+_USUAL_NAMES = {
+    "--rt": ("rt", "reaction time", "response time", "latency"),
+    "--choice": (
+        *("choice", "keys", "key press", "response", "answer", "corr", "correct", "acc"),
+        *("accuracy", "error", "resp"),
+    ),
+    "--by": ("subject", "participant", "subj", "sub", "pid", "id"),
+}
 
 
 class InputError(ValueError):
@@ -30,6 +41,13 @@ def listing(items: Iterable[object], most: int = 6) -> str:
 def counted(count: int, noun: str) -> str:
     """Return "1 row" or "2 rows"."""
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def as_argument(text: str) -> str:
+    """Quote a value for a command that a message advises, so that a shell runs none of it."""
+    if re.fullmatch(r"[\w.,=+/-]+", text):
+        return text
+    return shlex.quote(text) if re.search(r'["`$\\]|!(?!=)', text) else f'"{text}"'
 
 
 def check_row_count(source: str, rows: int) -> None:
@@ -66,15 +84,40 @@ def pick_columns(
     return positions
 
 
-def no_such_column(source: str, header: Sequence[object], name: str, option: str) -> InputError:
-    """Return the error for a column that is not there."""
-    labels = [str(label).strip() for label in header if str(label).strip()]
-    close = difflib.get_close_matches(name, labels, 1, 0.7)
-    advice = f"Did you mean {close[0]!r}?" if close else f"Name the right one with {option}."
-    return InputError(
-        f"{source} has no column {name!r} ({option}). "
-        f"Its columns are {listing(labels, 20)}. {advice}"
-    )
+def words_of(name: object) -> str:
+    """Return the words of a name such as key_resp.rt or ReactionTime, with a space at each end."""
+    parted = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[^\W\d])(?=\d)", " ", str(name))
+    return " " + " ".join(re.split(r"[\W_]+", parted)).strip().casefold() + " "
+
+
+def _likely(name: str, option: str, labels: Sequence[str]) -> list[str]:
+    """List the columns that the user may have meant, likeliest first."""
+    words = {label: words_of(label) for label in labels}
+    if option != "--rt":
+        times = _USUAL_NAMES["--rt"]
+        words = {k: w for k, w in words.items() if not any(f" {part} " in w for part in times)}
+    parts = [words_of(name), *(f" {part} " for part in _USUAL_NAMES.get(option, ()))]
+    # A routine's name comes first, as in key_resp.started, so the last word says most.
+    ending = [label for part in parts for label in words if words[label].endswith(part)]
+    within = [label for part in parts for label in words if part in words[label]]
+    folded = {fold(label): label for label in labels}
+    close = [folded[each] for each in difflib.get_close_matches(fold(name), folded, 3, 0.7)]
+    return list(dict.fromkeys([*close, *(ending or within)]))
+
+
+class NoSuchColumn(InputError):
+    """A column is not there."""
+
+    def __init__(self, source: str, header: Sequence[object], name: str, option: str) -> None:
+        labels = [str(label).strip() for label in header if str(label).strip()]
+        advice = f"Name the right one with {option}."
+        if likely := _likely(name, option, labels):
+            advice = f"Did you mean {listing(map(repr, likely), 8)}?"
+        super().__init__(
+            f"{source} has no column {name!r} ({option}). "
+            f"Its columns are {listing(labels, 20)}. {advice}"
+        )
+        self.name, self.option = name, option
 
 
 @dataclass(frozen=True)
@@ -107,10 +150,16 @@ class Table:
         others = f" (and {elsewhere:,} in other files)" if elsewhere else ""
         return f"{source.name}, {word} {listing(positions[:6])}{more}{others}"
 
-    def has_rows_of(self, part: "Table") -> np.ndarray:
-        """Mark the rows that are still in a table that came from this one."""
-        own, kept = (t.position_of_row * len(t.sources) + t.source_of_row for t in (self, part))
-        return np.isin(own, kept)
+    def no_column(self, name: str, option: str) -> NoSuchColumn:
+        """Return the error for a column that is not there."""
+        return NoSuchColumn(self.sources[0].name, self.sources[0].header, name, option)
+
+    def with_columns(self, columns: Mapping[str, object]) -> "Table":
+        """Return the table with these columns added or replaced."""
+        frame = self.frame.copy(deep=False)
+        for name, values in columns.items():
+            frame[name] = values
+        return replace(self, frame=frame)
 
     def without(self, rows: np.ndarray, reason: str) -> "Table":
         """Leave out the rows in a mask, and note that."""

@@ -76,5 +76,7 @@ def _as_text(cell: object) -> object:
 def csv_bytes(frame: pd.DataFrame) -> bytes:
     """Render a table as CSV in which no text is a formula to a spreadsheet."""
     texts = [name for name in frame if not pd.api.types.is_numeric_dtype(frame[name])]
-    safe = frame.assign(**{name: frame[name].astype(object).map(_as_text) for name in texts})
+    safe = frame.copy(deep=False)
+    for name in texts:
+        safe[name] = frame[name].astype(object).map(_as_text)
     return safe.rename(columns=_as_text).to_csv(index=False, lineterminator="\n").encode()
