@@ -19,6 +19,7 @@ from benchmarks import (
     harness,
     hierarchical,
     learning,
+    reading,
     recovery,
     starts,
     stopping,
@@ -29,6 +30,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--quick", action="store_true", help="only what takes under a minute")
 SUBJECTS = {
     "ddm": ddm_fit,
+    "reading": reading,
     "densities": densities,
     "gaze": gaze,
     "collapse": collapse,

@@ -9,6 +9,9 @@ os.environ.setdefault(
     "JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "compiled")
 )
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+# With XLA_FLAGS set, even if it is empty, the tests compile as users do.
+if os.environ.get("XLA_FLAGS") is None:
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 
 import jax
 import numpy as np
@@ -17,7 +20,7 @@ import pytest
 
 from jaxattn import ddm
 
-# These halve the time to compile. With XLA_FLAGS set but empty, the tests compile as users do.
+# These halve the time to compile.
 os.environ.setdefault(
     "XLA_FLAGS",
     "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
@@ -39,13 +42,14 @@ def _float64():
         yield
 
 
-@pytest.fixture
-def _quick_compiling(monkeypatch):
-    """For tests that compile much and compute little, and the processes that they start."""
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
-    jax.config.update("jax_disable_most_optimizations", True)
+@pytest.fixture(autouse=True)
+def _optimised_if_it_computes_much(request, monkeypatch):
+    before = jax.config.values["jax_disable_most_optimizations"]
+    if request.node.get_closest_marker("computes_much"):
+        monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS", raising=False)
+        jax.config.update("jax_disable_most_optimizations", False)
     yield
-    jax.config.update("jax_disable_most_optimizations", False)
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+CHANCES = np.array([1, 4, 1]) / 6
+
 
 def solve(total_cost, time_at, resolved, times, *, spacing=0.01, reach=6.0):
     """Return the belief boundary at `times`, then the lattice and the value on it at time 0.
@@ -15,8 +17,7 @@ def solve(total_cost, time_at, resolved, times, *, spacing=0.01, reach=6.0):
     premium, boundary = np.zeros(x.size + 2), np.zeros(steps + 1)
     for step, cost in reversed(list(enumerate(np.diff(total_cost(clock))))):
         premium[0] = premium[2] + spacing
-        moved = (premium[:-2] + 4 * premium[1:-1] + premium[2:]) / 6
-        premium[1:-1] = np.maximum(moved - cost, 0)
+        premium[1:-1] = np.maximum(np.correlate(premium, CHANCES) - cost, 0)
         # The premium touches 0 like a parabola, so its slope falls linearly to the boundary.
         last = np.count_nonzero(premium[1:])
         if last > 4:

@@ -6,7 +6,6 @@ from comparisons import assert_allclose
 
 from jaxattn import ddm, stopping
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
 TIMES = np.linspace(0.05, 3, 60)
 
 

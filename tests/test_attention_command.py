@@ -13,7 +13,6 @@ from comparisons import assert_allclose, assert_array_equal
 from jaxattn.tables import priors
 from jaxattn.tables.request import Request
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
 DOCS = Path(__file__).parents[1] / "docs"
 CLEAN = "source,a,b,weight\na,10,-2.5,1\nb,-2.5,1,4\n"
 

@@ -14,7 +14,6 @@ from scipy import integrate
 from jaxattn import attention
 from jaxattn.attention import Status, providers
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
 COUNTEREXAMPLE = cases.prior("counterexample")
 
 

@@ -11,7 +11,6 @@ from comparisons import assert_allclose, assert_array_equal
 from jaxattn import attention
 from jaxattn.attention import Status
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
 EXACT = {"atol": 1e-10, "rtol": 0}
 
 

@@ -41,7 +41,6 @@ def simulated(model, shape, seed=0, **columns):
     return pd.DataFrame({name: np.broadcast_to(c, shape).ravel() for name, c in columns.items()})
 
 
-@pytest.mark.usefixtures("_quick_compiling")
 def test_the_distribution_scores_responses_and_time_outs():
     drift = np.array([-0.4, 0.3, 1.0])
     responses = bayes.Responses(ddm.DDM(drift, ddm.Constant(1.2), non_decision=0.2), deadline=2)
@@ -178,7 +177,6 @@ def test_a_stuck_or_stray_chain_fails_the_checks(alone):
         assert not diagnostics.worst(diagnostics.by_parameter(spoilt), np.zeros(1), 0).mixed
 
 
-@pytest.mark.usefixtures("_quick_compiling")
 def test_the_change_of_coordinates_keeps_the_prior_whatever_the_guide(study):
     prepared = workflow.prepare(
         study, by="subject", drift="value", boundary="constant", non_decision_range=0
@@ -258,6 +256,7 @@ def test_a_missing_extra_is_named():
 
 
 @pytest.mark.slow
+@pytest.mark.computes_much
 def test_a_hierarchy_with_time_outs_matches_nested_quadrature():
     truth = np.array([0.1, 0.5, 0.6, 0.9, 1.2])[:, None]
     sign, subject = np.tile([1, -1], 15), np.array(list("abcde"))[:, None]
@@ -312,6 +311,7 @@ def test_a_hierarchy_with_time_outs_matches_nested_quadrature():
 
 
 @pytest.mark.slow
+@pytest.mark.computes_much
 def test_a_population_with_collapsing_boundaries_is_recovered():
     random, value = np.random.default_rng(0), np.tile([-1.5, -0.5, 0.5, 1.5], 50)
     truth = {"g": (0.6, 0.2), "h": (0.4, 0.3), "non_decision": (0.3, 0.15)}
@@ -353,7 +353,6 @@ def test_a_short_run_is_not_converged_and_repeats_with_its_seed(study):
     assert_array_equal(draws[0]["start"], draws[1]["start"])
 
 
-@pytest.mark.usefixtures("_quick_compiling")
 @pytest.mark.parametrize("go_no_go", [False, True])
 def test_the_likelihood_is_that_of_the_trials_as_they_were_recorded(study, go_no_go):
     silent = (study["choice"] == 0) & go_no_go

@@ -9,7 +9,6 @@ from scipy import stats
 
 from jaxattn import BinaryChoice, attention, ddm, stopping
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
 MEAN, COVARIANCE = np.array([0.2, 0.0]), np.array([[2, 0.5], [0.5, 1.0]])
 NOISE, TIMES = np.array([1.0, 0.8]), np.array([0.3, 1.0, 3.0, 8.0])
 
@@ -84,9 +83,9 @@ def test_one_gradient_goes_through_the_chain():
         choice = BinaryChoice(jnp.array([x[0], 0]), covariance, x[3], jnp.array([x[4], 0.8]))
         return choice.log_prob(TIMES, np.array([1, 0, 1, 0]), 0.3).sum()
 
-    x, function = np.array([0.2, 2, 0.5, 0.05, 1.0]), jax.jit(jax.value_and_grad(log_likelihood))
-    steps = [(function(x + h)[0] - function(x - h)[0]) / (2 * h.sum()) for h in np.diag(x / 200)]
-    assert_allclose(function(x)[1], steps, rtol=5e-3, atol=5e-3)
+    x, value = np.array([0.2, 2, 0.5, 0.05, 1.0]), jax.jit(log_likelihood)
+    steps = [(value(x + h) - value(x - h)) / (2 * h.sum()) for h in np.diag(x / 200)]
+    assert_allclose(jax.jit(jax.grad(log_likelihood))(x), steps, rtol=5e-3, atol=5e-3)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from comparisons import assert_allclose
 import jaxattn
 from jaxattn import ddm
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
 # A separation of 3, a start uniform on 1.5 to 2.1 above the lower boundary, a delay of 0.2 to 0.4.
 SAME = {
     "hddm": {"v": 1, "a": 3, "z": 0.6, "t": 0.3, "sv": 0.5, "sz": 0.2, "st": 0.2},

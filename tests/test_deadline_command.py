@@ -17,7 +17,6 @@ from jaxattn.cli.main import app
 from jaxattn.tables import observations, problems
 from jaxattn.tables.request import Request
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
 DOCS = Path(__file__).parents[1] / "docs"
 COSTS = """false_alarm_cost = 10
 miss_cost = 12
@@ -185,6 +184,7 @@ def test_bad_input_exits_with_2_and_writes_nothing(arguments, message):
 
 
 @pytest.mark.slow
+@pytest.mark.computes_much
 def test_an_overdue_sample_and_names_that_look_like_markup():
     text = (DOCS / "screening.toml").read_text(encoding="utf-8")
     text = text.replace('"high"', '"=$[b]\\u001b$"').replace('"benign"', '"_$x^$"')
@@ -198,6 +198,7 @@ def test_an_overdue_sample_and_names_that_look_like_markup():
 
 
 @pytest.mark.slow
+@pytest.mark.computes_much
 def test_the_manual_shows_what_its_commands_print():
     shutil.copytree(DOCS, "docs")
     for line, shown in zip(blocks("sh"), blocks("text"), strict=True):

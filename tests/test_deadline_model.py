@@ -12,7 +12,6 @@ from scipy.stats import norm
 from jaxattn import deadline
 from jaxattn.deadline import Problem
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
 PRICES = dict.fromkeys(COSTS, 1)
 STAY, FLIP = [[1, 0], [0, 1]], [[0.5, 0.5], [0.5, 0.5]]
 RATES = np.array([[-0.3, 0.3, 0], [2, -2.001, 0.001], [0, 0, 0]])

@@ -11,7 +11,6 @@ from deadline_enumeration import COSTS, least_risk, outcomes, random_problem
 
 from jaxattn import deadline
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
 RUNS, START = 100_000, (0.45, 0)
 
 

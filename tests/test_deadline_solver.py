@@ -18,7 +18,6 @@ REFERENCE = json.loads((Path(__file__).parent / "reference/deadline.json").read_
 CONVENTIONS = {"delay_cost_accrues_until_event": False, "delay_cost_waived_on_event": True}
 PRIORS = np.array([0, 0.03, 0.3, 0.5, 0.8, 0.999, 1])
 slow = pytest.mark.slow
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
 
 
 def stated(instance, waived=False):
@@ -233,6 +232,7 @@ def test_the_continuation_set_and_the_table_agree_with_decisions(waived):
 
 @slow
 @pytest.mark.parametrize(("states", "horizon"), [(10, 100), (27, 9)])
+@pytest.mark.computes_much
 def test_large_problems_agree_with_a_solver_that_skips_no_delay(states, horizon, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[1])
     from benchmarks.deadline import walk

@@ -13,7 +13,6 @@ from comparisons import assert_allclose
 
 from jaxattn import ddm
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
 CASES = json.loads((Path(__file__).parent / "reference/first_passage.json").read_text())["cases"]
 STATED = {"atol": 1e-4, "rtol": 2e-5}
 STATED_FLOAT32 = {"atol": 2e-3, "rtol": 1e-3}

@@ -9,8 +9,6 @@ from comparisons import assert_allclose
 
 from jaxattn import ddm
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
-
 RT, CHOICE = np.array([0.1, 0.45, 0.8, 1.3, 2.4, 3.4, 6.0]), np.array([1, 0, 1, 1, 0, 1, 0])
 # Drift, noise, start, non-decision time, lapse and lapse_max.
 COMMON = [0.7, 1.1, 0.15, 0.25, 0.03, 5.0]

@@ -9,8 +9,6 @@ from scipy import integrate, stats
 
 from jaxattn import ddm
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
-
 
 @pytest.fixture
 def full_model():

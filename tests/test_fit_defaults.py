@@ -47,6 +47,7 @@ def test_a_varying_non_decision_time_is_not_taken_for_a_collapse():
 
 
 @pytest.mark.slow
+@pytest.mark.computes_much
 def test_the_comparison_tells_a_collapse_from_everything_else():
     untrimmed = tuple(each for each in collapse.TREATMENTS if each != "trimmed")
     designs = [collapse.Design((True,) * 3, untrimmed, each) for each in (None, "hyperbolic")]
@@ -124,6 +125,7 @@ def test_the_slow_trial_in_speed_acc_moves_nothing(data_folder):
 
 
 @pytest.mark.slow
+@pytest.mark.computes_much
 def test_the_uncertainty_that_is_shown_covers_the_truth():
     fits = coverage.study("hyperbolic", subjects=40, trials=100, non_decision_range=0)
     truth = {name: true for name, true in coverage.TRUTHS["hyperbolic"].items() if true}
@@ -210,6 +212,7 @@ def test_the_optimal_boundary_s_noise_has_a_standard_error():
 
 
 @pytest.mark.slow
+@pytest.mark.computes_much
 def test_wide_ranges_in_real_data_get_estimates(data_folder):
     # In these subjects the range reaches twice its centre, or the decisions are nearly instant.
     where = "subject in [14, 17, 32]"

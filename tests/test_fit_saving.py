@@ -152,3 +152,22 @@ def test_files_of_format_1_open_whole(name):
         == fits.table.n_trials[fits.table.boundary == row.boundary].sum()
     )
     assert "<img" in report.html(fits) or "<svg" in report.html(fits)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["fit-2-trimmed", "fit-2-go-no-go"])
+def test_files_of_format_2_open_whole(name):
+    """These keep times from 0.45 to 1.4 s, or wait 1.5 s for a go response."""
+    fits = jaxattn.load(STORED / name)
+    recorded = pd.read_csv(STORED / name / "fits.csv")
+    numbers = fits.table.select_dtypes(float).columns
+    assert_allclose(fits.table[numbers], recorded[numbers], rtol=1e-12, nan_expected=True)
+    model, (rt, choice) = fits.model("constant", 1), fits.trials(1)
+    terms = model.log_prob(rt, choice == 1)
+    if name == "fit-2-trimmed":
+        terms -= np.log(model.survival(0.45) - model.survival(1.4))
+        assert fits.simulate().rt.between(0.45, 1.4).all()
+    else:
+        terms = np.where(choice < 0, np.log(1 - model.cdf(1.5, 1)), terms)
+        assert set(fits.simulate().choice.dropna()) == {"1"}
+    assert_allclose(terms.sum(), recorded.log_likelihood[0], atol=5e-3)

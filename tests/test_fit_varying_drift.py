@@ -90,6 +90,7 @@ class Rising(eqx.Module):
 
 
 @pytest.mark.slow
+@pytest.mark.computes_much
 def test_a_drift_that_rises_with_time_is_recovered():
     side = np.tile([-1.0, 1.0], 400)
     model = ddm.DDM(lambda t, x: 2 * (1 - jnp.exp(-2 * t)), ddm.Constant(1.0), non_decision=0.3)

@@ -95,6 +95,7 @@ def test_installing_from_git_gives_the_files_of_the_wheel(wheel, git_url, tmp_pa
         assert [n for n in names if (tmp_path / "new" / n).read_bytes() != archive.read(n)] == []
 
 
+@pytest.mark.computes_much
 def test_a_new_environment_runs_the_demo(wheel, tmp_path):
     scripts = new_environment(tmp_path / "new", wheel)
     (work := tmp_path / "work").mkdir()

@@ -6,7 +6,6 @@ from scipy import stats
 
 from jaxattn import ddm
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
 LATEST, TAIL = 2.0, 0.25
 TIMES = np.array([0.1, 1.9, 2.0, 2.5, 40.0, 1174.8])
 

@@ -21,7 +21,6 @@ from jaxattn.cli.learn_runs import paying_run
 from jaxattn.tables import alternatives, measurements
 from jaxattn.tables.request import Request
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
 DOCS = Path(__file__).parents[1] / "docs"
 PAGE = (DOCS / "learning.md").read_text(encoding="utf-8")
 CLEAN = "alternative,mean,sd,noise_sd\nred,1,2,0.5\nblue,1.5,1,1\n"

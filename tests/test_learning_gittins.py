@@ -81,7 +81,6 @@ def test_normal_limits_and_a_uniform_grid():
         pytest.param(gittins_normal, [0.3, 2.0, 1.5, 0.8], marks=pytest.mark.slow),
     ],
 )
-@pytest.mark.usefixtures("_quick_compiling")
 def test_derivatives_and_bad_elements_under_a_trace(index, point):
     steps = 1e-6 * np.eye(len(point))
     points = np.vstack([point, point + steps, point - steps, point, point])

@@ -13,8 +13,6 @@ from jaxattn import learning
 from jaxattn.learning import Beta, Correlated, Independent, Running
 from jaxattn.learning import log_knowledge_gradient as log_kg
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
-
 
 def expected(case):
     return [-np.inf if value is None else value for value in case["log_kg"]]

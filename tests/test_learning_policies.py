@@ -16,7 +16,6 @@ from jaxattn.learning import Beta, Correlated, Independent, Problem, Running, si
 from jaxattn.learning._draws import one_of
 from jaxattn.learning.policies import winners
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
 KEY = jax.random.key(0)
 A, B = (1.0, 2.0, 1.5), (1.0, 3.0, 1.0)
 

@@ -99,9 +99,8 @@ def test_examples_run_without_warnings_and_print_what_their_comments_say(
     code = examples(page)
     if "datasets." in code:
         monkeypatch.setenv("JAXATTN_DATA", str(request.getfixturevalue("data_folder")))
-    # Fits share their compiled code with the other tests, so they keep the same options.
-    if not re.search(r"\.(fit|recover)\(", code):
-        request.getfixturevalue("_quick_compiling")
+    if "bayes.fit(" in code:
+        monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS", raising=False)
     shutil.copytree(DOCS, tmp_path / "docs")
     (tmp_path / "examples.py").write_text(labelled(code), encoding="utf-8")
     command = [sys.executable, "-X", "utf8", "-W", "error", "examples.py"]

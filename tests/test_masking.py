@@ -10,7 +10,6 @@ from jaxattn import BinaryChoice, attention, deadline, learning, stopping
 from jaxattn._numerics.checks import shield, spoil
 from jaxattn.attention import providers
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
 FIRST = [jax.jacrev, jax.jacfwd]
 
 

@@ -37,6 +37,7 @@ def test_a_notebook_is_stored_with_clean_outputs_and_checks_itself(path):
 
 @pytest.mark.slow
 @each_notebook
+@pytest.mark.computes_much
 def test_a_notebook_runs(path, tmp_path, request, monkeypatch):
     if path.stem == "krajbich":
         monkeypatch.setenv("JAXATTN_DATA", str(request.getfixturevalue("data_folder")))

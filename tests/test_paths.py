@@ -83,6 +83,7 @@ def leaky_exact(drift, leak):
 
 
 @pytest.mark.parametrize("leak", [1.5, -2.0])
+@pytest.mark.computes_much
 def test_a_drift_that_depends_on_position(leak):
     model = ddm.DDM(ddm.Leaky(0.7, leak), ddm.Constant(1.0))
     check_means(ddm.simulate_paths(KEY, model, 500_000), *leaky_exact(0.7, leak))
@@ -144,7 +145,6 @@ def test_random_state_batches_and_memory():
         jax.grad(lambda height: simulate(height).rt.mean())(1.0)
 
 
-@pytest.mark.usefixtures("_quick_compiling")
 @slow
 @pytest.mark.parametrize("x64", [True, False])
 def test_simulated_likelihood_and_its_gradient(x64):

@@ -15,6 +15,7 @@ from jaxattn import ddm
 REFERENCE = Path(__file__).parent / "reference/krajbich2010_log_likelihoods.csv"
 
 
+@pytest.mark.computes_much
 def test_krajbich_log_likelihoods(data_folder):
     table = jaxattn.fit(
         data_folder / "krajbich2010_trials.csv",
@@ -35,6 +36,7 @@ def test_krajbich_log_likelihoods(data_folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("boundary", ["hyperbolic", "optimal"])
+@pytest.mark.computes_much
 def test_fits_by_paths_land_within_half_a_standard_error(data_folder, boundary):
     options = {
         "rt_unit": "ms",

@@ -9,7 +9,6 @@ from scipy import integrate, special, stats
 
 from jaxattn import ddm
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
 RT, CHOICE = np.array([0.25, 0.29, 0.42, 0.7, 1.5, 4.0]), np.array([[0], [1]])
 SPREADS = {"drift_sd": 0.9, "start_range": 0.5, "non_decision_range": 0.2}
 

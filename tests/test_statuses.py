@@ -9,8 +9,6 @@ from comparisons import assert_allclose
 from jaxattn import attention, deadline, learning, stopping
 from jaxattn._numerics.checks import whole_number
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
-
 
 def screening(cost, horizon=2):
     costs = {"false_alarm_cost": 10, "miss_cost": 12, "delay_cost": 0.05, "event_cost": 14}

@@ -81,7 +81,6 @@ def test_theorems_on_the_shape():
     assert abs(wide.with_slope(wide.peak_time)[1]) < 1e-7
 
 
-@pytest.mark.usefixtures("_quick_compiling")
 def test_gradients_match_differences():
     def quantities(x):
         rule = stopping.UncertainDifference(*x)
@@ -93,7 +92,6 @@ def test_gradients_match_differences():
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("_quick_compiling")
 @pytest.mark.parametrize("x64", [True, False])
 def test_first_passage_through_the_optimal_boundary(x64):
     t = np.array([0.2, 0.7, 2.0, 5.0, 12.0])
@@ -116,7 +114,6 @@ def payoff(boundary, rule, lead):
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("_quick_compiling")
 def test_value_and_regret_are_those_of_the_diffusion():
     rule, lead = stopping.UncertainDifference(0.1, 0.9, 1.2), 0.25
     assert_allclose(rule.value(lead), payoff(rule, rule, lead), rtol=1e-5)
@@ -137,21 +134,24 @@ def changed(rule, change, t):
 
 
 @pytest.mark.slow
+@pytest.mark.computes_much
 def test_perturbing_the_boundary_lowers_the_simulated_payoff():
     rule, key = stopping.UncertainDifference(0.05, 1.0, 1.0), jax.random.key(0)
     values = 2**0.5 * np.random.default_rng(0).normal(size=200_000)
 
-    def simulated(*change):
-        model = ddm.DDM(values, Partial(changed, rule, jnp.array(change)), 2**0.5)
+    def simulated(count, *change):
+        model = ddm.DDM(values[:count], Partial(changed, rule, jnp.array(change)), 2**0.5)
         rt = ddm.simulate_paths(key, model).rt
         # Given the stop, the chosen option's posterior lead is known, which removes most noise.
         return np.asarray(model.boundary(rt) / (1 + rt) / 2 - 0.05 * rt)
 
-    best = simulated(1.0, 0.0)
+    best = simulated(200_000, 1.0, 0.0)
     assert abs(best.mean() - rule.value()) < 4 * stats.sem(best)
+    # The same paths serve every boundary, so each is compared with the best path by path.
+    best = simulated(20_000, 1.0, 0.0)
     for change in [(0.85, 0.0), (1.2, 0.0), (1.0, 0.25), (1.0, -0.25), (1.3, -0.5)]:
-        other = simulated(*change)
-        assert other.mean() < best.mean() - 3 * np.hypot(stats.sem(best), stats.sem(other))
+        loss = best - simulated(20_000, *change)
+        assert loss.mean() > 3 * stats.sem(loss)
 
 
 @pytest.mark.slow
@@ -221,7 +221,6 @@ def test_a_change_of_clock_changes_nothing():
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("_quick_compiling")
 def test_gradients_of_the_general_solver():
     def quantities(x, deadline):
         solution = stopping.solve(x[0], lambda t: variance(x[1], x[2], t), deadline)

@@ -76,6 +76,7 @@ def test_simulate_repeats_by_seed_and_fit_reads_it(run):
 
 
 @pytest.mark.slow
+@pytest.mark.computes_much
 def test_a_leak_is_fitted_by_paths():
     value = np.tile([-1.0, -0.3, 0.3, 1.0], 60)
     truth = ddm.DDM(ddm.Leaky(1.5 * value, 2.0), ddm.Constant(0.9))

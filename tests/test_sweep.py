@@ -24,8 +24,6 @@ from jaxattn.sweeping import LogUniform, Normal, Uniform, kernel, running
 from jaxattn.sweeping.design import Design
 from jaxattn.sweeping.program import Program
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
-
 
 def test_a_grid_is_every_combination_with_the_last_fastest():
     grid = {"a": [0.5, 1.5], "n": range(3), "flag": [True, False], "fixed": 7}

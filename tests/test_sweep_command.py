@@ -17,7 +17,6 @@ from jaxattn.cli.main import app
 from jaxattn.sweeping import Stored
 from jaxattn.tables import problems
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
 DOCS = Path(__file__).parents[1] / "docs"
 WALD = 'kind = "boundary"\ndifference = 1\n[grid]\ncost = [0.1, 0.2]\n'
 HOTEL = 'kind = "attention"\nprior = "hotel.csv"\n[grid]\n'

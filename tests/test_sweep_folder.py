@@ -114,7 +114,6 @@ def hidden_in(c):
 
 
 @pytest.mark.parametrize("place", hidden_in(1.0))
-@pytest.mark.usefixtures("_quick_compiling")
 def test_closed_over_values_count_as_inputs(tmp_path, place):
     for _ in range(2):
         jaxattn.sweep(hidden_in(1.0)[place], {"x": [1.0, 2.0]}, out=tmp_path)

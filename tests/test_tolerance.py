@@ -14,8 +14,6 @@ from scipy import integrate, stats
 
 from jaxattn import ddm
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
-
 STATED = {"atol": 1e-4, "rtol": 2e-5}
 STATED_VARYING = {"atol": 5e-4, "rtol": 1e-4}
 STATED_FLOAT32 = {"atol": 2e-3, "rtol": 1e-3}

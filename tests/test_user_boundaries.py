@@ -10,8 +10,6 @@ from comparisons import assert_allclose
 
 from jaxattn import ddm
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
-
 TIMES = np.array([0.2, 0.4, 0.6, 1.0, 1.6, 1.8, 2.2, 3.0])
 BOTH = np.array([0, 1])
 STATED = {"atol": 1e-4, "rtol": 2e-5}

@@ -14,8 +14,6 @@ from scipy.integrate import quad
 from jaxattn import ddm
 from jaxattn.tables import fixations
 
-pytestmark = pytest.mark.usefixtures("_quick_compiling")
-
 DRIFTS = np.array([1.5, -2.0, 2.5, 7.0, -1.0, np.nan])
 SWITCHES = np.array([0.25, 0.255, 0.6, 0.6, np.inf])  # one of 5 ms, one empty, one padded
 TIMES = np.array([0.12, 0.252, 0.26, 0.5, 0.605, 1.0, 2.0, 3.5])

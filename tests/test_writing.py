@@ -105,7 +105,6 @@ def test_saving_over_a_locked_fit_keeps_it_whole(tmp_path, monkeypatch, name):
     assert contents(folder) == before
 
 
-@pytest.mark.usefixtures("_quick_compiling")
 @pytest.mark.parametrize("name", ["sweep.csv", "sweep/part-0000000020-0000000040.parquet"])
 def test_a_sweep_with_a_locked_file_is_not_half_replaced(tmp_path, monkeypatch, name):
     out = tmp_path / "results"

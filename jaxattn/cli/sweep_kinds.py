@@ -62,10 +62,10 @@ def _pairs(settings: Settings, keys: list[str]) -> dict[str, tuple[int, int]]:
 
 
 def _attention(settings: Settings) -> Job:
-    hints = [settings.text(key) if key in settings else None for key in ("decimal", "sheet")]
+    decimal, sheet = (settings.text(k) if k in settings else None for k in ("decimal", "sheet"))
     encoding = settings.text("encoding", "utf-8-sig")
     header = settings.value("header") if "header" in settings else None
-    request = Request({"weight": "prior"}, None, None, encoding, *hints, header=header)
+    request = Request({"weight": "prior"}, None, None, encoding, decimal, sheet, header)
     prior = priors.read(_beside(settings, "prior"), "weight", None, request)
     keys = [as_key(name) for name in prior.names]
     if len(set(keys)) < len(keys):

@@ -21,7 +21,7 @@ from jaxattn._numerics.estimate import Estimate
 from jaxattn._numerics.meshing import arcsinh
 from jaxattn.ddm import _series
 
-START_NODES = 12
+START_NODES = 16
 DELAY_NODES = 24
 _WINDOW_NODES = 14
 _PROBES = 16

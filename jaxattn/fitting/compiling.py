@@ -23,7 +23,8 @@ def compiler_options() -> dict[str, Any]:
     if jax.default_backend() != "cpu":
         return {}
     old_emitters = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-    return {"xla_backend_optimization_level": 1, **old_emitters}
+    level = 0 if jax.config.values["jax_disable_most_optimizations"] else 1
+    return {"xla_backend_optimization_level": level, **old_emitters}
 
 
 @functools.cache

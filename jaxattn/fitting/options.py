@@ -132,7 +132,7 @@ def time_limit(asked: Mapping[str, Any], name: str) -> Limit:
 def miss_codes(asked: Mapping[str, Any]) -> tuple[str, ...]:
     """Return `no_response`, which is one code or several, as text."""
     codes = asked["no_response"]
-    return as_names([codes] if isinstance(codes, Real) else codes)
+    return as_names(str(codes) if isinstance(codes, Real) else codes)
 
 
 def _check_responses(asked: Mapping[str, Any]) -> None:

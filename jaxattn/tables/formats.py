@@ -171,6 +171,10 @@ def _cell_text(cell: object) -> str:
     return str(cell)
 
 
+def _as_objects(cells: list[str]) -> np.ndarray:
+    return np.array(cells, object)
+
+
 def _workbook(path: Path, request: Request) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -203,7 +207,8 @@ def _workbook(path: Path, request: Request) -> Table:
         else layout.header_at(name, "row", tops[sheet], index, request)
     )
     records = enumerate(sheets[sheet][index + 1 :], above + index + 2)
-    return layout.collect(source, records, request, exact=False, dtype="object")
+    # As objects, the cells that are true numbers keep their type.
+    return layout.collect(source, records, request, False, _as_objects)
 
 
 _BINARY = {

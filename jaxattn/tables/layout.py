@@ -3,10 +3,12 @@
 import itertools
 import operator
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from jaxattn.tables.request import Request
 from jaxattn.tables.table import (
@@ -24,7 +26,7 @@ from jaxattn.tables.table import (
 
 HEADER_SEARCH_ROWS = 200
 STARTS_AS_NUMBER = re.compile(r"\s*\[?[-+\u2212]?[.,]?\d")
-_ROWS_AT_ONCE = 200_000
+_ROWS_AT_ONCE = 20_000
 
 Record = tuple[int, Sequence[str]]
 Rows = Sequence[Sequence[str]]
@@ -138,15 +140,24 @@ def _trials(
         raise _misfit(source, *short[0], request)
 
 
+def _as_text(cells: list[str]) -> Any:
+    return pd.arrays.ArrowStringArray(pa.array(cells, pa.large_string()))
+
+
 def collect(
-    source: Source, records: Iterable[Record], request: Request, exact: bool, dtype: str = "string"
+    source: Source,
+    records: Iterable[Record],
+    request: Request,
+    exact: bool,
+    as_array: Callable[[list[str]], Any] = _as_text,
 ) -> Table:
     """Gather the wanted columns. `exact` refuses any row with too few fields."""
     positions = request.pick(source.name, source.header)
     skipped: dict[str, list[int]] = {}
     trials, frames, numbers = _trials(source, records, request, exact, skipped), [], []
+    places = [*positions.values(), 0, 0][: max(len(positions), 2)]  # so that each gives a tuple
     # Cells go in one flat list, since a list for each row would keep the collector busy.
-    wanted, width = operator.itemgetter(0, *positions.values(), 0), len(positions) + 2
+    wanted, width = operator.itemgetter(*places), len(places)
     while True:
         cells: list[str] = []
         for number, fields in itertools.islice(trials, _ROWS_AT_ONCE):
@@ -154,8 +165,9 @@ def collect(
             cells += wanted(fields)
         if not cells:
             break
-        columns = {name: cells[i::width] for i, name in enumerate(positions, 1)}
-        frames.append(pd.DataFrame(columns, range(len(cells) // width), dtype=dtype))
+        flat = as_array(cells)
+        columns = {name: flat[i::width] for i, name in enumerate(positions)}
+        frames.append(pd.DataFrame(columns, range(len(cells) // width), dtype=flat.dtype))
     if not frames:
         raise NoRows(f"{source.name} has a header but no rows.")
     place = f"in {source.name}, at {source.row_word}"

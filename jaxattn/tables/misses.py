@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -83,7 +84,7 @@ def sort(
         np.append(timed, 0)[codes] > 0
     )
     limit = recording.deadline or seconds[in_time & has_choice].max(initial=0)
-    cases = [
+    cases: list[tuple[np.ndarray, Any]] = [
         (by_column, Kind.CERTAIN),
         (by_code, Kind.MARKED),
         (in_time & has_choice, Kind.RESPONSE),
@@ -98,7 +99,7 @@ def sort(
             time_scale.check_unit(table, recording.rt, "ms", timely, table.source_of_row, 1)
         median = time_scale.typical(seconds[in_time])
         time_scale.check("--deadline", recording.deadline, median, time_scale.FAR)
-    return np.select(*zip(*cases, strict=True), Kind.INCOMPLETE).astype(np.int8)
+    return np.select([rows for rows, _ in cases], [kind for _, kind in cases], Kind.INCOMPLETE)
 
 
 def declaring(table: Table, recording: Recording, rows: np.ndarray) -> str:

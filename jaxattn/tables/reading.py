@@ -87,9 +87,8 @@ def read(data: Data, request: Request) -> Table:
 def every_column(data: Data, request: Request, table: Table) -> pd.DataFrame:
     """Return the columns of a table that was just read, and beside them the unread, as written."""
     parts, known = [], set(map(fold, table.frame))
-    for number, (source, path) in enumerate(
-        zip(table.sources, paths_of(data) or [None], strict=True)
-    ):
+    paths = paths_of(data)
+    for number, source in enumerate(table.sources):
         counts = Counter(map(fold, source.header))
         unread = [
             str(n).strip() for n in source.header if fold(n) not in known and counts[fold(n)] == 1
@@ -98,9 +97,9 @@ def every_column(data: Data, request: Request, table: Table) -> pd.DataFrame:
         positions = table.position_of_row[table.source_of_row == number]
         if not rest.wanted:
             parts.append(pd.DataFrame(index=positions))
-        elif path is None:
+        elif not paths:
             parts.append(formats.of_frame(_FRAME, data, rest).frame)
         else:
-            found = formats.read(path, rest)[0]
+            found = formats.read(paths[number], rest)[0]
             parts.append(found.frame.set_axis(found.position_of_row).reindex(positions))
     return pd.concat([table.frame, pd.concat(parts, ignore_index=True)], axis=1)

@@ -79,7 +79,7 @@ def _by_where(table: Table, recording: Recording, where: Where) -> Selection:
     if lost_misses and not recording.go_no_go and (kinds < Kind.UNCLEAR).all():
         # A condition on the choices has left out the time-outs, so the range ends at the deadline.
         kept = kept or Kept.everything(rows.size)
-        kept = kept._replace(rt_max=np.minimum(kept.rt_max, recording.deadline))
+        kept = kept._replace(rt_max=np.minimum(kept.rt_max, recording.deadline or np.inf))
     return Selection(table, rows, kinds, kept, tuple(notes))
 
 

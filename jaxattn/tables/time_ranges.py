@@ -187,8 +187,8 @@ def kept(
             continue
         is_column = isinstance(asked, str)
         limit = _column_of_seconds(table, str(asked), option) if is_column else np.array(asked)
-        most = time_scale.LONG if sign == ">=" else time_scale.FAR
-        time_scale.check(option, np.median(limit), time_scale.typical(seconds), most)
+        medians = time_scale.LONG if sign == ">=" else time_scale.FAR
+        time_scale.check(option, np.median(limit), time_scale.typical(seconds), medians)
         tests.append((sign, seconds, limit, 1.0))
 
     least, most, inside, needs_a_time = Kept.everything(given.size)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -35,7 +35,7 @@ class Trials:
     kept_times: dict[str, np.ndarray] = field(default_factory=dict)
     left_out: pd.DataFrame = field(default_factory=pd.DataFrame)  # such rows' group columns
 
-    @property
+    @cached_property
     def timed_out(self) -> np.ndarray:
         return self.choice < 0
 
