@@ -1,13 +1,15 @@
 """Running `jaxattn fit` as far as the trials that it would fit, and following its advice."""
 
+import contextlib
+import io
 import re
 import shlex
 from pathlib import Path
 from unittest import mock
 
 import pytest
+import typer
 from comparisons import assert_allclose, assert_array_equal
-from typer.testing import CliRunner
 
 from jaxattn.cli.main import app
 from jaxattn.fitting.dry_run import DryRun
@@ -17,6 +19,8 @@ _ADVICE = re.compile(
     r"""(?:[Aa]dd|[Uu]se|with|and|give|side:|encoding:) (--[a-z-]+)"""
     r"""(?: (?!in |and |to |for |too|the |if )("[^"]*"|'.*?'(?=\.)|\S*[^\s,.]))?"""
 )
+
+_COMMAND = typer.main.get_command(app)  # built once, as that takes longer than a dry run
 
 
 class Refused(Exception):
@@ -34,12 +38,17 @@ def words(line, folder):
 
 def read(arguments):
     """Return the study that these arguments of `jaxattn fit` give, and what it prints."""
-    with mock.patch.object(DryRun, "of", wraps=DryRun.of) as spy:
-        done = CliRunner().invoke(app, ["fit", *arguments, "--dry-run"], catch_exceptions=False)
-    if done.exit_code:
-        assert done.exit_code == 2
-        raise Refused(done.output)
-    return spy.call_args.args[0], done.output
+    output = io.StringIO()
+    with (
+        mock.patch.object(DryRun, "of", wraps=DryRun.of) as spy,
+        contextlib.redirect_stdout(output),
+        contextlib.redirect_stderr(output),
+    ):
+        status = _COMMAND.main(["fit", *arguments, "--dry-run"], standalone_mode=False)
+    if status:
+        assert status == 2
+        raise Refused(output.getvalue())
+    return spy.call_args.args[0], output.getvalue()
 
 
 def refusal(arguments):

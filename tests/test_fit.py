@@ -149,6 +149,7 @@ def test_a_level_that_a_group_lacks_has_no_estimate(study):
     assert "drift[C(value)[1.5]]" in table.message[0]
 
 
+@pytest.mark.computes_much
 def test_awkward_groups_say_so_and_spoil_no_other(study):
     first = study[study.subject == 1]
     groups = {
@@ -185,6 +186,7 @@ def test_a_response_before_the_non_decision_time(study):
     assert "row 17: a response at 0.005 s caps" in capped.message[0]
 
 
+@pytest.mark.computes_much
 def test_groups_of_any_size_share_their_compilations(study):
     def compilations(sizes):
         before = kernels.compiled.cache_info().misses
@@ -221,7 +223,7 @@ def test_fit_is_float64_whatever_the_caller_uses(study):
         ({"drift": "C(value, levels=[0.5, 1.5])"}, "cannot be evaluated"),
         ({"drift": "C(rt)"}, "The limits are"),
         ({"where": "value"}, "not a condition"),
-        ({"where": "rt > 1000"}, "No trials remain"),
+        ({"where": "rt > 100"}, "No trials remain"),
     ],
 )
 def test_bad_options_are_named(study, options, message):

@@ -75,13 +75,15 @@ def test_advice_leads_to_the_trials_and_their_time_outs(miss, others, options, t
     assert_same_trials(following_advice(arguments), prepare(clean, deadline=1.5))
 
 
-def test_rows_that_are_no_trials_never_become_time_outs(tmp_path):
-    clean = trials().query("rt < 1.5")
-    frame = pd.concat([clean, pd.DataFrame({"trial": [7, 8], "side": "+"})])
-    message = reading.refusal([*saved(frame, tmp_path), *DEADLINE])
-    assert "side is '+'" in message
-    found = following_advice([*saved(frame, tmp_path), *DEADLINE])
-    assert_same_trials(found, prepare(clean, deadline=1.5))
+@pytest.mark.parametrize(
+    ("cell", "code"), [(None, "1"), (None, "None"), (None, "null"), (-1, "-1")]
+)
+def test_rows_that_are_no_trials_never_become_time_outs(cell, code, tmp_path):
+    clean = trials().query("rt < 1.5 and rt != 1").assign(choice=lambda d: d.choice + 2)
+    others = pd.DataFrame({"trial": [7, 8], "side": "+", "rt": cell, "choice": cell}, dtype=object)
+    arguments = [*saved(pd.concat([clean, others]), tmp_path), *DEADLINE, "--no-response", code]
+    assert "side is '+'" in reading.refusal(arguments)
+    assert_same_trials(following_advice(arguments), prepare(clean, deadline=1.5))
 
 
 def test_misses_with_a_label_of_their_own_are_declared(tmp_path):
@@ -90,8 +92,8 @@ def test_misses_with_a_label_of_their_own_are_declared(tmp_path):
         *saved(with_misses(clean, rt=None, choice=None, zone="clock"), tmp_path),
         *DEADLINE,
     ]
-    assert "If they are time-outs, add --no-response NA." in reading.refusal(arguments)
-    found = reading.read([*arguments, "--no-response", "NA"])[0]
+    assert "If they are time-outs, add --no-response zone=clock." in reading.refusal(arguments)
+    found = reading.read([*arguments, "--no-response", "zone=clock"])[0]
     assert_same_trials(found, prepare(clean, deadline=1.5))
 
 
@@ -150,9 +152,10 @@ def test_time_outs_are_not_dropped_for_a_value_that_none_has(tmp_path):
     assert_allclose(found.kept_times["rt_max"], 1.5)
 
 
-def test_a_condition_that_drops_the_misses_by_their_label_is_allowed_for():
-    frame = with_misses(trials(), rt=None, choice="miss")
-    found = prepare(frame, deadline=1.5, where="choice != 'miss'").trials
+@pytest.mark.parametrize("where", ["choice != 'miss'", "timed_out == 0"])
+def test_a_condition_that_drops_the_misses_is_allowed_for(where):
+    frame = with_misses(trials().assign(timed_out=0), rt=None, choice="miss", timed_out=1)
+    found = prepare(frame, deadline=1.5, where=where).trials
     assert not found.timed_out.any()
     assert_allclose(found.kept_times["rt_max"], 1.5)
 
@@ -166,6 +169,11 @@ def test_a_range_of_times_works_whatever_the_index():
     for index in (frame.index.astype(str), frame.index % 7):
         found = prepare(frame.set_axis(index), **options).trials
         assert_array_equal(found.kept_times["rt_min"], expected.kept_times["rt_min"])
+
+
+def test_a_gap_in_an_index_is_no_blank_row():
+    frame = trials().query("side == 'left'")
+    assert_same_trials(prepare(frame[["rt", "choice"]], deadline=1.5), prepare(frame, deadline=1.5))
 
 
 def test_signs_are_choices_only_where_that_is_plain(tmp_path):
@@ -185,8 +193,9 @@ def test_anticipations_are_left_out_by_a_range(tmp_path):
     frame = trials()
     frame.loc[:3, "rt"] = [-0.02, -0.11, -0.05, -0.07]
     for options in ([], DEADLINE):
-        found = following_advice([*saved(frame, tmp_path), *options]).trials
-        assert found.rt.size == 196
+        coded = with_misses(frame, rt=-999, choice=0)
+        found = following_advice([*saved(coded, tmp_path), *options]).trials
+        assert (found.rt.size, found.timed_out.sum()) == (196, (frame.rt >= 1.5).sum())
         assert_allclose(found.kept_times["rt_min"], 0.1)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from jaxattn.tables.cells import canonical, coded
+from jaxattn.tables.cells import canonical, coded, numbers
 from jaxattn.tables.recording import Recording
 from jaxattn.tables.table import InputError, Table, as_argument, listing, words_of
 
@@ -14,7 +14,19 @@ _WRONG_WORDS = {"error", "incorrect", "wrong"}
 _LOWER_WORDS = {"0", "-1", "false", "lower", "left", "no", *_WRONG_WORDS}
 _ACCURACY_NAMES = {"acc", "accuracy", "accurate", "cor", "corr", "correct"}
 _ERROR_NAMES = {"err", "errors", *_WRONG_WORDS}
+# A column with one of these in its name follows from the response, so a time-out differs in it.
+_OF_THE_RESPONSE = {
+    *("rt", "latency", "reaction", "duration", "response", "responded", "resp", "key", "keys"),
+    *("button", "choice", "chosen", "answer", "answered", "correct", "corr", "cor", "acc"),
+    *("accuracy", "error", "incorrect", "feedback", "reward", "outcome", "points", "score"),
+    *("confidence", "miss", "missed", "timeout", "timed", "late", "slow", "status", "rttime"),
+}
 _RARE = 1 / 3
+
+
+def follows_response(column: str) -> bool:
+    """Say whether a column's name shows that its values depend on the response."""
+    return not _OF_THE_RESPONSE.isdisjoint(words_of(column).split())
 
 
 def is_wrong_answer(column: str, label: str) -> bool:
@@ -35,6 +47,24 @@ def _default_upper(labels: list[str]) -> str | None:
         return max(labels, key=lambda label: (label in _UPPER_WORDS, label))
 
 
+def _too_many(
+    table: Table, recording: Recording, codes: np.ndarray, labels: list[str]
+) -> InputError:
+    """Name the labels besides the two choices. Misses may outnumber errors, but come last."""
+    times = pd.Series(numbers(table, recording.rt)).groupby(codes)
+    is_late = (times.min() >= 0.95 * times.max().max()).to_numpy()
+    order = np.lexsort((-np.bincount(codes), is_late))
+    first, second, *others = (labels[i] for i in order)
+    late = [labels[i] for i in order[2:] if is_late[i]]
+    declare = recording.declaring(as_argument(late[0]) if late else "LABEL")
+    return InputError(
+        f"{table.place(~np.isin(codes, order[:2]))}: column {recording.choice!r} has "
+        f"{listing(map(repr, others))} besides {first!r} and {second!r}, but a choice has two "
+        f"labels. If {repr(late[0]) if late else 'one'} marks a miss, add {declare}. "
+        "If not, mend these rows, or leave them out with --where."
+    )
+
+
 def code(table: Table, recording: Recording, upper: object) -> tuple[np.ndarray, str, str]:
     """Return each choice as 1 for upper or 0 for lower, and those two labels."""
     name = recording.choice
@@ -46,15 +76,7 @@ def code(table: Table, recording: Recording, upper: object) -> tuple[np.ndarray,
         for i, label in enumerate(labels[:1000])
     }
     if len(labels) > 2:
-        order = np.argsort(-np.bincount(codes), kind="stable")
-        first, second, *others = (shown.get(labels[i], labels[i]) for i in order)
-        raise InputError(
-            f"{table.place(~np.isin(codes, order[:2]))}: column {name!r} has "
-            f"{listing(map(repr, others))} besides {first!r} and {second!r}, but a choice has two "
-            f"labels. If {others[0]!r} marks a miss, add "
-            f"{recording.declaring(as_argument(others[0]))}. "
-            "If not, mend these rows, or leave them out with --where."
-        )
+        raise _too_many(table, recording, codes, [shown.get(label, label) for label in labels])
     chosen = _default_upper(labels) if upper is None else canonical(upper)
     if chosen not in labels and len(labels) == 2:
         raise InputError(

@@ -122,8 +122,8 @@ def _stata(path: Path, request: Request) -> Table:
 
 
 def _spss(path: Path, request: Request) -> Table:
-    reader = _extra("pyreadstat", path)
-    with _reading(path, reader.ReadstatError, reader.PyreadstatError):
+    _extra("pyreadstat", path)
+    with _reading(path, Exception):
         return of_frame(str(path), pd.read_spss(path), request)
 
 

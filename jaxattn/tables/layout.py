@@ -25,7 +25,7 @@ from jaxattn.tables.table import (
 )
 
 HEADER_SEARCH_ROWS = 200
-STARTS_AS_NUMBER = re.compile(r"\s*\[?[-+\u2212]?[.,]?\d")
+STARTS_AS_NUMBER = re.compile(r"\s*(\[[\d.]+\]|[-+\u2212]?[.,]?\d)")
 _ROWS_AT_ONCE = 20_000
 
 Record = tuple[int, Sequence[str]]

@@ -8,10 +8,10 @@ import numpy as np
 
 from jaxattn.tables import cells, choices, time_scale
 from jaxattn.tables.recording import DEADLINE, Recording, is_code, looks_signed
-from jaxattn.tables.table import InputError, Table, as_argument, counted
+from jaxattn.tables.table import FRAME, InputError, Table, as_argument, counted
 
 # A clock may stop a frame or two short of the deadline.
-_NEARLY = 0.95
+NEARLY = 0.95
 _FEW = 0.01
 
 
@@ -22,7 +22,7 @@ class Kind(enum.IntEnum):
     INCOMPLETE = 1  # a time or a choice was lost
     UNCLEAR = 2  # likewise, but in the way that a miss might be written
     BLANK = 3  # as a miss may be written, and also an instruction or a fixation
-    MARKED = 4  # by a word such as None, a wrong answer with no time, or the user's code
+    MARKED = 4  # by a word such as None, a wrong answer with no time, or a code that the user named
     CERTAIN = 5  # a response after the deadline, or marked by the user's column
 
 
@@ -53,6 +53,12 @@ def _of_untimed_answers(
             yield Kind.INCOMPLETE
 
 
+def _anticipations(times: np.ndarray) -> np.ndarray:
+    """Mark the negative times that are no codes, and that differ as real ones do."""
+    values = [value for value in np.unique(times[times < 0]) if not is_code(value)]
+    return np.isin(times, values) & (len(values) > 1)
+
+
 def sort(
     table: Table, recording: Recording, by_code: np.ndarray, by_column: np.ndarray
 ) -> np.ndarray:
@@ -71,8 +77,7 @@ def sort(
             "--rt-unit ms if the times are milliseconds."
         )
     is_declared, in_time = by_code | by_column, has_time & ~is_past
-    # An anticipation has a negative time of its own, which is no code.
-    is_early = (seconds < 0) & (np.unique(seconds[seconds < 0]).size > 2)
+    is_early = _anticipations(cells.numbers(table, recording.rt))
     is_untimed = ~has_time & has_choice & ~is_declared & ~is_early
     untimed, timed = (
         np.bincount(codes[rows], minlength=len(labels))
@@ -86,12 +91,20 @@ def sort(
     limit = recording.deadline or seconds[in_time & has_choice].max(initial=0)
     cases: list[tuple[np.ndarray, Any]] = [
         (by_column, Kind.CERTAIN),
-        (by_code, Kind.MARKED),
+        # Fixations too are written with an empty choice, 0 or -1, whatever the user declares.
+        (
+            by_code,
+            np.where(
+                np.array([*(n in ("0", "-1") for n in labels), True])[codes],
+                Kind.BLANK,
+                Kind.MARKED,
+            ),
+        ),
         (in_time & has_choice, Kind.RESPONSE),
         (is_past & is_answer, Kind.CERTAIN),
         (is_past | is_blank, Kind.BLANK),
         (is_untimed, np.array([*kinds, 0])[codes]),
-        (seconds >= _NEARLY * limit, Kind.UNCLEAR),
+        (seconds >= NEARLY * limit, Kind.UNCLEAR),
     ]
     if recording.deadline:
         if recording.rt_unit == "ms":
@@ -102,7 +115,7 @@ def sort(
     return np.select([rows for rows, _ in cases], [kind for _, kind in cases], Kind.INCOMPLETE)
 
 
-def declaring(table: Table, recording: Recording, rows: np.ndarray) -> str:
+def _declaring(table: Table, recording: Recording, rows: np.ndarray) -> str:
     """Name the options that would make a time-out of the first of some rows, and its like."""
     time, label = (table.frame[name][rows].head(1) for name in (recording.rt, recording.choice))
     if time.item() <= 0:
@@ -114,7 +127,9 @@ def declaring(table: Table, recording: Recording, rows: np.ndarray) -> str:
 def refuse_blank_lines(table: Table) -> None:
     """Where a row holds only a time and a choice, a blank one may be a time-out or nothing."""
     narrow = np.array([len(source.header) <= 2 for source in table.sources])[table.source_of_row]
-    if not narrow.any() or table.position_of_row.dtype.kind != "i":
+    # A DataFrame's index has gaps of its own. Its one possible note is of rows that were blank.
+    is_whole_frame = table.sources[0].name == FRAME and not table.notes
+    if not narrow.any() or is_whole_frame or table.position_of_row.dtype.kind != "i":
         return
     same_file = np.diff(table.source_of_row, append=-1) == 0
     before_gap = narrow & same_file & (np.diff(table.position_of_row, append=0) > 1)
@@ -133,7 +148,10 @@ def _advice(table: Table, recording: Recording, kinds: np.ndarray, rows: np.ndar
         return "If the sign is the choice, add --signed-rt."
     if value < 0 and not is_code(value) and kind == Kind.INCOMPLETE:
         return "If they are anticipations, leave them out with --rt-min 0.1."
-    options = DEADLINE if kind > Kind.UNCLEAR else declaring(table, recording, rows)
+    options = DEADLINE if kind > Kind.UNCLEAR else _declaring(table, recording, rows)
+    answers = cells.coded(table.frame[recording.choice][kinds == Kind.RESPONSE])[1]
+    if len(answers) == 1 and not (recording.deadline or recording.go_no_go):
+        options += ", with --go-no-go if the task has only one response"
     advice = f"If they are time-outs, add {options}."
     # To leave out time-outs would bias the fit, so that is advised only where these can't be many.
     may_drop = kind == Kind.INCOMPLETE or (not recording.deadline and rows.mean() < _FEW)
@@ -144,7 +162,9 @@ def _advice(table: Table, recording: Recording, kinds: np.ndarray, rows: np.ndar
 
 def refuse(table: Table, recording: Recording, kinds: np.ndarray, rows: np.ndarray) -> None:
     """Refuse these rows, which have no whole response."""
-    times = cells.numbers(table, recording.rt)
+    times, silent = cells.numbers(table, recording.rt), rows & (kinds >= Kind.UNCLEAR)
+    # These come first, since the advice for the others might drop them too.
+    rows = silent if silent.any() else rows
     if (bad := rows & (times <= 0)).any():
         fault = f"the response time {times[bad][0]:g} in column {recording.rt!r} is not positive"
     else:

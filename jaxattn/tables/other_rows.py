@@ -10,21 +10,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxattn.tables import misses
 from jaxattn.tables.cells import numbers_or_nan
+from jaxattn.tables.choices import follows_response
 from jaxattn.tables.expressions import as_typed
 from jaxattn.tables.misses import Kind
 from jaxattn.tables.recording import Recording
 from jaxattn.tables.spelling import GAPS, matches
-from jaxattn.tables.table import InputError, Table, as_argument, counted, listing, words_of
+from jaxattn.tables.table import InputError, Table, as_argument, counted, listing
 
-# A column with one of these in its name follows from the response, so a time-out differs in it.
-_OF_THE_RESPONSE = {
-    *("rt", "latency", "reaction", "duration", "response", "responded", "resp", "key", "keys"),
-    *("button", "choice", "chosen", "answer", "answered", "correct", "corr", "cor", "acc"),
-    *("accuracy", "error", "incorrect", "feedback", "reward", "outcome", "points", "score"),
-    *("confidence", "miss", "missed", "timeout", "timed", "late", "slow", "status", "rttime"),
-}
 _SAYS_A_MISS = r"(?i).*(too.?(slow|late)|time.?out|timed.?out|miss|no.?resp|faster).*"
 _MOST_LEVELS = 20  # of a column of numbers that names conditions
 _FEWEST_REPEATS = 5
@@ -37,6 +30,7 @@ class _Clue(NamedTuple):
     rows: np.ndarray
     fact: str
     condition: str  # one that these rows fail, and every answered trial meets
+    code: str  # for --no-response, should they be time-outs after all
     is_of_response: bool
 
 
@@ -51,7 +45,7 @@ def _labels(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
 def _clue(
     name: str, column: pd.Series, answered: np.ndarray, silent: np.ndarray, is_modelled: bool
 ) -> _Clue | None:
-    is_of_response = not _OF_THE_RESPONSE.isdisjoint(words_of(name).split())
+    is_of_response = follows_response(name)
     codes, labels = _labels(column)
     counts = np.bincount(codes[answered], minlength=len(labels) + 1)
     seen = labels[counts[1:] > 0]
@@ -76,7 +70,7 @@ def _clue(
         condition = f"{typed} not in {new}" + f" and {typed}.notna()" * (found[0] == 0)
     values = [*map(repr, new), *["empty"] * int(found[0] == 0)]
     fact = f"{name} is {listing(values[:_MOST_LISTED]).replace(', empty', ' or empty')}"
-    return _Clue(rows, fact, condition, is_of_response)
+    return _Clue(rows, fact, condition, f"{name}={[*new, 'NA'][0]}", is_of_response)
 
 
 def _best(clues: list[_Clue], marked: np.ndarray) -> list[_Clue]:
@@ -132,14 +126,14 @@ def refuse(
     else:
         clues = [clue for clue in clues if not clue.is_of_response and not marked.any()]
         choice = table.frame[recording.choice]
-        if marked.any() and choice[marked].notna().all() and choice[blank].hasnans:
+        if marked.any() and choice[blank].hasnans and not recording.declares_gaps:
             empty, name = blank & choice.isna().to_numpy(), recording.choice
             fact = f"{name} is empty, but is {str(choice[marked].iloc[0])!r} for other misses"
-            clues = [_Clue(empty, fact, f"{as_typed(name)}.notna()", True)]
+            clues = [_Clue(empty, fact, f"{as_typed(name)}.notna()", f"{name}=NA", True)]
         if not (clues and blank.any()):
             return
         clues = _best(clues, marked)
-        if_misses = f"add {misses.declaring(table, recording, blank)}"
+        if_misses = f"add {recording.declaring(as_argument(clues[0].code))}"
     rows, where = clues[0].rows, recording.where
     facts = [clue.fact for clue in clues if (clue.rows & rows).any()][:_MOST_LISTED]
     condition = f"({where}) and {clues[0].condition}" if where else clues[0].condition

@@ -13,11 +13,10 @@ import pandas as pd
 from jaxattn.tables import file_names, formats
 from jaxattn.tables.request import Request
 from jaxattn.tables.spelling import tidy
-from jaxattn.tables.table import InputError, Table, check_row_count, fold
+from jaxattn.tables.table import FRAME, InputError, Table, check_row_count, fold
 
 PathLike = str | os.PathLike[str]
 Data: TypeAlias = pd.DataFrame | PathLike | Sequence[PathLike]
-_FRAME = "The table"
 
 
 def _concatenate(tables: Sequence[Table]) -> Table:
@@ -71,7 +70,7 @@ def read(data: Data, request: Request) -> Table:
     if isinstance(data, pd.DataFrame):
         if request.file_pattern:
             raise InputError("--file-pattern needs files, but the data is a DataFrame.")
-        table = formats.of_frame(_FRAME, data, request, data.index.to_numpy())
+        table = formats.of_frame(FRAME, data, request, data.index.to_numpy())
         tables = [tidy(table, request.decimal, None)]
     else:
         paths = paths_of(data)
@@ -98,7 +97,7 @@ def every_column(data: Data, request: Request, table: Table) -> pd.DataFrame:
         if not rest.wanted:
             parts.append(pd.DataFrame(index=positions))
         elif not paths:
-            parts.append(formats.of_frame(_FRAME, data, rest).frame)
+            parts.append(formats.of_frame(FRAME, data, rest).frame)
         else:
             found = formats.read(paths[number], rest)[0]
             parts.append(found.frame.set_axis(found.position_of_row).reindex(positions))

@@ -43,6 +43,10 @@ class Recording:
         return f"--no-response {code}" + ("" if self.deadline else f" and {DEADLINE}")
 
     @property
+    def declares_gaps(self) -> bool:
+        return any(code.casefold() in _GAP_CODES for code in self.codes)
+
+    @property
     def marks(self) -> list[tuple[str, str]]:
         """The columns and the codes of each `no_response` that is written as COLUMN=CODE."""
         parts = (code.rpartition("=") for code in self.no_response)

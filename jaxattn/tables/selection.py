@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from jaxattn.tables import cells, conditions, misses, other_rows, time_ranges, time_scale
+from jaxattn.tables import cells, choices, conditions, misses, other_rows, time_ranges, time_scale
 from jaxattn.tables import recording as recordings
-from jaxattn.tables.expressions import as_typed
+from jaxattn.tables.expressions import as_typed, names_in
 from jaxattn.tables.misses import Kind
 from jaxattn.tables.recording import Recording
 from jaxattn.tables.table import InputError, Table, as_argument, counted
@@ -24,7 +24,7 @@ class Selection:
     kinds: np.ndarray
     kept: Kept | None
     notes: tuple[str, ...] = ()
-    lacking: int = 0  # how many rows with no response were left out, unallowed for
+    lacking: int = 0  # how many rows with no response were left out, with no deadline
 
     @property
     def silent(self) -> np.ndarray:
@@ -51,20 +51,24 @@ def gaps_in(table: Table, names: Sequence[str], drop: bool) -> np.ndarray:
     return gaps.any(axis=1).to_numpy()
 
 
+def _drops_misses(table: Table, recording: Recording, where: Where, fails: np.ndarray) -> bool:
+    """Say whether a condition on the responses, such as `timed_out == 0`, leaves out misses."""
+    if not (recording.deadline and where.rest) or recording.go_no_go:
+        return False
+    names = [name for name in names_in(where.rest, table.frame) if name in table.frame]
+    seconds = np.abs(cells.numbers_or_nan(table.frame[recording.rt])) / recording.per_second
+    unanswered = fails & ~((seconds > 0) & (seconds < misses.NEARLY * recording.deadline))
+    on_response = recording.choice in names or any(map(choices.follows_response, names))
+    return on_response and bool(unanswered.any())
+
+
 def _by_where(table: Table, recording: Recording, where: Where) -> Selection:
     """Apply all of `where` but what it says of the times, and work out their range."""
     fails = np.zeros(len(table.frame), bool)
     if where.rest is not None:
         fails = ~conditions.holds(table, where.rest)
     rows, rt = np.flatnonzero(~fails), recording.rt
-    lost_misses = False
-    if (
-        recording.deadline
-        and where.rest
-        and time_ranges.mentions(table, where.rest, [recording.choice])
-    ):
-        seconds = cells.numbers_or_nan(table.frame[rt][fails]) / recording.per_second
-        lost_misses = not ((np.abs(seconds) > 0) & (np.abs(seconds) < recording.deadline)).all()
+    lost_misses = _drops_misses(table, recording, where, fails)
     # As in pandas, a limit such as rt.mean() is of all the rows.
     if not where.times:
         table, fails = table.without(fails, "by --where"), fails[rows]
@@ -76,8 +80,8 @@ def _by_where(table: Table, recording: Recording, where: Where) -> Selection:
     kept = time_ranges.kept(table, rt, recording.per_second, where, *limits)
     table, kept = table.without(fails, "by --where"), kept and kept.on(~fails)
     kinds = misses.sort(table, recording, by_code[~fails], by_column[~fails])
-    if lost_misses and not recording.go_no_go and (kinds < Kind.UNCLEAR).all():
-        # A condition on the choices has left out the time-outs, so the range ends at the deadline.
+    if lost_misses and (kinds < Kind.UNCLEAR).all():
+        # The condition has left out all the time-outs, so the range ends at the deadline.
         kept = kept or Kept.everything(rows.size)
         kept = kept._replace(rt_max=np.minimum(kept.rt_max, recording.deadline or np.inf))
     return Selection(table, rows, kinds, kept, tuple(notes))
@@ -107,7 +111,7 @@ def _by_time(found: Selection, recording: Recording, where: Where) -> Selection:
         "--rt-max": recording.rt_max,
     }
     reason = " and ".join(option for option, given in options.items() if given is not None)
-    lacking = int((found.silent & ~stays & (rt_max == np.inf)).sum())
+    lacking = int((found.silent & ~late & ~stays).sum())
     found = replace(found, kept=kept._replace(rt_max=rt_max), lacking=lacking)
     return found.without(~stays, f"by {reason}, for their times")
 

@@ -12,6 +12,7 @@ import pandas as pd
 MOST_ROWS = 20_000_000
 MOST_BYTES = 2 * 10**9
 UNNAMED = "unnamed column"
+FRAME = "The table"  # the name of a DataFrame
 # Parts of the names that experiment software gives these columns, likeliest first.
 _USUAL_NAMES = {
     "--rt": ("rt", "reaction time", "response time", "latency"),

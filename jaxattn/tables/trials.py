@@ -116,7 +116,9 @@ def _time_out_notes(found: selection.Selection, recording: Recording) -> list[st
         f"Of the rows left out, {found.lacking:,} had no response. If any were time-outs, that "
         f"biases the fit: give {DEADLINE}."
     )
-    return [warning] * bool(found.lacking)
+    # A range with an end allows for whatever lies past it.
+    has_end = found.kept is not None and np.isfinite(found.kept.rt_max).all()
+    return [warning] if found.lacking and not has_end else []
 
 
 def read(
