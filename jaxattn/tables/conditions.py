@@ -22,6 +22,8 @@ from jaxattn.tables.table import InputError, Table, listing
 
 OPTION = "--where"
 _TOKEN = re.compile(rf"{expressions.QUOTED}|[&|]|(?<![\w.])(?<![0-9][eE][-+])0[0-9]+(?![\w.])")
+_WORD = r"(?!(?:and|or|not|in|is)\b)[^\W\d][\w.]*"
+_SPACED_NAME = re.compile(rf"(?<![\w.'\"])({_WORD}(?: +{_WORD})+) *(?:[=!]=|[<>]|(?:not )?in\b)")
 # pandas gives these signs the precedence of the words.
 _WORDS = {"&": " and ", "|": " or "}
 _ORDERS: dict[type, Callable[[Any, Any], Any]] = {
@@ -57,6 +59,8 @@ def parse(table: Table, condition: str) -> ast.expr:
     try:
         tree = ast.parse(code.strip(), mode="eval").body
     except (SyntaxError, ValueError):
+        if spaced := _SPACED_NAME.search(code):
+            raise table.no_column(spaced[1], OPTION) from None
         raise InputError(
             f"{OPTION} {condition!r} cannot be read. Compare with == or !=, put labels in quotes, "
             "and check that each column is spelled as in the file. A name with signs in it goes "

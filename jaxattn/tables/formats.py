@@ -254,11 +254,13 @@ def _text(path: Path, kind: str, request: Request) -> tuple[Table, str | None]:
         size, lines = 0, 0
         for block in iter(functools.partial(file.read, 1 << 22), ""):
             if not size and "\0" in block[: 1 << 16]:
-                raise UnicodeError
+                raise UnicodeError("it has NUL bytes")
             size += len(block)
             lines += block.count("\n") * (kind != ".json")
             _check_size(path, size)
             check_row_count(str(path), lines - layout.HEADER_SEARCH_ROWS)
+        if not size:
+            raise InputError(f"{path} is empty.")
         file.seek(0)
         if kind not in _JSON:
             return delimited.read(str(path), file, request)
@@ -288,14 +290,15 @@ def read(path: Path, request: Request) -> tuple[Table, str | None]:
                 if kind in _BINARY
                 else _text(path, kind, request)
             )
-        except UnicodeError:
+        except UnicodeError as error:
             if kind not in (*_TEXT, *_JSON):
                 raise InputError(
                     f"{path} cannot be read as a {kind} file. Export it as CSV or, if it is text, "
                     "rename it to end in .txt."
                 ) from None
+            name = request.encoding.removesuffix("-sig").upper()
             raise InputError(
-                f"{path} is not {request.encoding.removesuffix('-sig').upper()} text. Save it as "
+                f"{path} is not {name} text ({getattr(error, 'reason', error)}). Save it as "
                 '"CSV UTF-8", or name its encoding: --encoding cp1252 for Excel\'s plain CSV, '
                 '--encoding utf-16 for "Unicode Text", as from E-Prime, or utf-16-le if that fails.'
             ) from None
