@@ -1,19 +1,25 @@
-"""Whether the default starts reach the maximum that 32 starts reach, on real data."""
+"""Whether the default starts reach the maximum that 32 starts reach, on real data.
+
+Only the searches are run. A whole fit also restarts from any better point that a profile finds.
+"""
 
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import jaxattn
+import numpy as np
+
 from benchmarks.harness import Row, missing, once, verdict
-from jaxattn.workflow import DEFAULT_BOUNDARIES
+from jaxattn.fitting import likelihood
+from jaxattn.fitting.layout import Layout
+from jaxattn.fitting.search import search
+from jaxattn.workflow import DEFAULT_BOUNDARIES, prepare
 
 _KRAJBICH = {"rt_unit": "ms", "by": "subject", "drift": "0 + I(leftrating - rightrating)"}
 _SEVERAL_MAXIMA = ("weibull", "optimal")
 STUDIES: list[tuple[str, dict[str, Any]]] = [
     ("krajbich2010_trials.csv", _KRAJBICH),
-    ("krajbich2010_trials.csv", _KRAJBICH | {"boundary": _SEVERAL_MAXIMA}),
     (
         "krajbich2010_trials.csv",
         _KRAJBICH | {"boundary": _SEVERAL_MAXIMA, "lapse": 0, "non_decision_range": 0},
@@ -36,14 +42,26 @@ STUDIES: list[tuple[str, dict[str, Any]]] = [
 ]
 
 
+def _maxima(file: Path, options: dict[str, Any]) -> np.ndarray:
+    study = prepare(file, **options)
+    with likelihood.workers() as workers:
+        layouts = [Layout(study, family) for family in study.options.families]
+        found = [search(likelihood.Likelihood(layout, workers)).run() for layout in layouts]
+    return np.concatenate(
+        [np.where(each.has_numbers, each.log_likelihood, np.nan) for each in found]
+    )
+
+
 def _row(file: Path, options: dict[str, Any]) -> Row:
-    tables = []
-    seconds = once(lambda: tables.append(jaxattn.fit(file, **options).table))
-    usual, thorough = tables[0], jaxattn.fit(file, **options, starts=32).table
-    shortfall = thorough["log_likelihood"] - usual["log_likelihood"]
+    found = []
+    seconds = once(lambda: found.append(_maxima(file, options)))
+    usual = found[0]
+    shortfall = _maxima(file, options | {"starts": 32}) - usual
     # A fit with no estimates falls short, too.
     short = int((~(shortfall < 0.01)).sum())
-    text = f"{short} of {len(usual)} fits fall short by 0.01; the worst by {shortfall.max():.1e}"
+    text = (
+        f"{short} of {len(usual)} fits fall short by 0.01; the worst by {np.nanmax(shortfall):.1e}"
+    )
     model = ", ".join(options.get("boundary", DEFAULT_BOUNDARIES))
     model += "; no lapses or range" * ("lapse" in options)
     return Row(f"{file.name}: {model}", seconds, verdict=verdict(text, not short))

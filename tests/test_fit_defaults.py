@@ -213,6 +213,16 @@ def test_the_optimal_boundary_s_noise_has_a_standard_error():
 
 @pytest.mark.slow
 @pytest.mark.computes_much
+def test_a_maximum_with_no_range_is_found_beside_one_with_a_wide_range(data_folder):
+    # The other maximum, at -332.58, has a range of 0.29 s. This is the best of 32 starts.
+    options = {"choice": "response", "drift": "0 + stim", "where": "subj_idx == 9"}
+    boundaries = ("exponential", "hyperbolic")
+    fits = jaxattn.fit(data_folder / "cavanagh_theta_nn.csv", boundary=boundaries, **options)
+    assert_allclose(fits.table.log_likelihood[1], -332.349, atol=0.01, rtol=0)
+
+
+@pytest.mark.slow
+@pytest.mark.computes_much
 def test_wide_ranges_in_real_data_get_estimates(data_folder):
     # In these subjects the range reaches twice its centre, or the decisions are nearly instant.
     where = "subject in [14, 17, 32]"

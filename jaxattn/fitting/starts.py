@@ -17,6 +17,8 @@ _FIRST_STARTS = (
     # A wide range, and then decisions that are nearly instant, each have maxima of their own.
     (0.99, 0.3, 1.1),
     (0.975, 0.7, 0.02),
+    # So does a collapse that stands in for the range. This one is tried only if that is fitted.
+    (0.6, 0.5, 0.01),
 )
 THOROUGH = 32  # the starts of a group whose first ones find several maxima
 # The steps of Roberts's sequence, which spreads any number of points evenly over a cube.
@@ -26,8 +28,11 @@ _MOST_ROWS = 20_000
 
 def first_count(layout: Layout) -> int:
     """Return how many starts every group tries."""
-    fits_delay = layout.study.terms["non_decision"].fixed is None
-    return layout.study.options.starts or (len(_FIRST_STARTS) if fits_delay else 4)
+    study = layout.study
+    if study.terms["non_decision"].fixed is not None:
+        return study.options.starts or 4
+    fits_range = study.fixed("non_decision_range") is None
+    return study.options.starts or len(_FIRST_STARTS) - (not fits_range)
 
 
 def _recipes(layout: Layout, count: int) -> np.ndarray:
