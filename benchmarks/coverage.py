@@ -12,7 +12,7 @@ from benchmarks.harness import Row, missing, once, verdict
 from jaxattn import ddm
 from jaxattn.fitting.results import Fits
 
-_SUBJECTS = {"constant": 1000, "hyperbolic": 300}
+_SUBJECTS = 300
 _COMMON = {"drift": 1.0, "non_decision": 0.35}
 TRUTHS = {
     "constant": {"height": 1.0, **_COMMON, "non_decision_range": 0.15},
@@ -56,12 +56,11 @@ def rows(quick: bool) -> Iterator[Row]:
         yield Row("Coverage of the default uncertainty", verdict=note)
         return
     for boundary, lapses in (("constant", True), ("constant", False), ("hyperbolic", False)):
-        subjects = _SUBJECTS[boundary]
         for trials in (100, 400):
             found: list[Fits] = []
-            seconds = once(lambda: found.append(study(boundary, subjects, trials, lapses)))  # noqa: B023
+            seconds = once(lambda: found.append(study(boundary, _SUBJECTS, trials, lapses)))  # noqa: B023
             yield Row(
-                f"{subjects} x {trials} trials, {boundary}{'' if lapses else ', no lapses'}",
+                f"{_SUBJECTS} x {trials} trials, {boundary}{'' if lapses else ', no lapses'}",
                 seconds,
             )
             for name, own in shown(found[0], TRUTHS[boundary]).groupby("parameter", sort=False):

@@ -8,6 +8,7 @@ import jaxattn
 
 
 @pytest.mark.slow
+@pytest.mark.computes_much
 def test_workers_give_the_same_fits(study, scheduler):  # noqa: F811
     options = {"by": "subject", "drift": "0 + value", "boundary": ("constant", "linear")}
     options |= {"intervals": "bootstrap", "resamples": 50, "folds": 3}

@@ -37,6 +37,7 @@ def test_the_range_is_free_wherever_the_model_can_take_one(study, options, is_fr
 
 
 @pytest.mark.slow
+@pytest.mark.computes_much
 def test_a_varying_non_decision_time_is_not_taken_for_a_collapse():
     model = ddm.DDM(2.0, ddm.Constant(0.6), non_decision=0.4, non_decision_range=0.15)
     rt, choice = model.sample(jax.random.key(0), (2400,))

@@ -66,6 +66,7 @@ def test_an_estimate_on_a_limit_has_no_standard_error(study):
     ],
 )
 @pytest.mark.slow
+@pytest.mark.computes_much
 def test_time_outs_are_censored_trials(name, shape):
     boundary = ddm.Constant(**shape) if name == "constant" else ddm.Hyperbolic(**shape)
     trials = simulated(4000, boundary, lapse=0.02, lapse_max=4)

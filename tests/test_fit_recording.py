@@ -272,6 +272,7 @@ def test_a_time_out_may_be_a_trial_that_never_ends():
 
 
 @pytest.mark.slow
+@pytest.mark.computes_much
 def test_a_varying_drift_is_conditioned_too(varied):
     # A leak this slight changes nothing but the solver.
     options = PLAIN | {"non_decision": 0.25, "non_decision_range": 0, "rt_min": 0.5, "rt_max": 1.6}

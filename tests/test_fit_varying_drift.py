@@ -46,6 +46,7 @@ def assert_recovered(fits, truth):
 
 
 @pytest.mark.slow
+@pytest.mark.computes_much
 def test_the_attentional_ddm_is_recovered():
     trials, fixations = gazing(600, attentional)
     options = GAZE | {"fixations": fixations, "values": "right,left"}
@@ -107,6 +108,7 @@ def test_a_drift_that_rises_with_time_is_recovered():
 
 
 @pytest.mark.slow
+@pytest.mark.computes_much
 def test_a_leak_is_recovered_from_a_solved_likelihood():
     model = ddm.DDM(ddm.Leaky(1.0, 1.5), ddm.Constant(0.9), non_decision=0.3)
     rt, choice, _ = ddm.simulate_paths(jax.random.key(0), model, 2560)

@@ -120,6 +120,7 @@ STUDIES = {
 
 @pytest.mark.parametrize("name", STUDIES)
 @pytest.mark.slow
+@pytest.mark.computes_much
 def test_fits_agree_with_pyddm(data_folder, name):
     options, group = STUDIES[name]
     boundaries = ("constant", "exponential")
