@@ -103,14 +103,16 @@ def test_columns_that_follow_from_the_response_are_no_sign_of_other_rows():
     assert_same_trials(prepare(frame, deadline=1.5), prepare(clean, deadline=1.5))
 
 
-def test_a_group_or_a_no_go_stimulus_may_have_no_responses():
+def test_a_group_or_a_no_go_stimulus_may_have_no_responses(tmp_path):
     frame = trials().assign(subject=lambda d: d.trial // 50, image=lambda d: d.side + ".png")
     absent = frame.assign(
         rt=frame.rt.mask(frame.subject == 3), choice=frame.choice.mask(frame.subject == 3)
     )
     assert prepare(absent, deadline=1.5, by="subject").responded[3] == 0
     go = frame.assign(rt=frame.rt.where((frame.side == "left") & (frame.rt < 1.5)))
-    found = prepare(go.drop(columns="choice"), go_no_go=True, deadline=1.5, drift="0 + side")
+    found = prepare(
+        saved(go.drop(columns="choice"), tmp_path), go_no_go=True, deadline=1.5, drift="0 + side"
+    )
     assert_array_equal(found.trials.timed_out, go.rt.isna())
 
 
@@ -169,6 +171,13 @@ def test_a_range_of_times_works_whatever_the_index():
     for index in (frame.index.astype(str), frame.index % 7):
         found = prepare(frame.set_axis(index), **options).trials
         assert_array_equal(found.kept_times["rt_min"], expected.kept_times["rt_min"])
+
+
+def test_an_infinite_time_is_a_time_out_or_is_refused():
+    frame = with_misses(trials(), rt=np.inf).infer_objects()
+    assert_same_trials(prepare(frame, deadline=1.5), prepare(trials(), deadline=1.5))
+    with pytest.raises(ValueError, match=r"is infinite.*--deadline"):
+        prepare(frame)
 
 
 def test_a_gap_in_an_index_is_no_blank_row():

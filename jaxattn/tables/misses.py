@@ -66,7 +66,7 @@ def sort(
     seconds = cells.numbers(table, recording.rt) / recording.per_second
     codes, labels = cells.coded(table.frame[recording.choice])
     has_time, has_choice = seconds > 0, codes >= 0
-    is_past = seconds >= (recording.deadline or np.inf)
+    is_past = seconds >= (recording.deadline or np.nan)
     if (
         recording.deadline
         and is_past.sum() > (0.99 if recording.go_no_go else 0.9) * has_time.sum()

@@ -69,15 +69,16 @@ def _range_note(kept: Kept) -> str:
     return f"Times {' '.join(parts)} are kept, and the likelihood is conditioned on that."
 
 
-def _read(data: reading.Data, request: Request) -> Table:
+def _read(data: reading.Data, request: Request) -> tuple[Table, Request]:
     """Read the table. The default column of choices may be absent, as with signed times."""
     try:
-        return reading.read(data, request)
+        return reading.read(data, request), request
     except NoSuchColumn as error:
         if (error.name, error.option) != ("choice", "--choice"):
             raise
     required = {name: option for name, option in request.required.items() if name != "choice"}
-    return reading.read(data, replace(request, required=required))
+    request = replace(request, required=required)
+    return reading.read(data, request), request
 
 
 def _groups(table: Table, by: Sequence[str]) -> tuple[pd.DataFrame, np.ndarray]:
@@ -134,7 +135,8 @@ def read(
     coding: str,
 ) -> Trials:
     """Read, select, check and code the trials. The model reads `formulas` and `needed` columns."""
-    whole, choice = _read(data, request), recording.choice
+    whole, request = _read(data, request)
+    choice = recording.choice
     for name in by:
         if name not in whole.frame:
             raise whole.no_column(name, "--by")
