@@ -12,6 +12,7 @@ from jaxattn.fitting.families import BOUNDARY_PARAMETERS, NAMED
 from jaxattn.fitting.family import Family
 from jaxattn.fitting.modules import Own, OwnFamily
 from jaxattn.fitting.settings import FREE, OBSERVED, Setting, as_names, flag
+from jaxattn.tables.recording import DEADLINE
 from jaxattn.tables.table import InputError, listing
 from jaxattn.tables.time_ranges import Limit
 from jaxattn.tables.time_scale import UNITS
@@ -140,13 +141,9 @@ def _check_responses(asked: Mapping[str, Any]) -> None:
     if isinstance(least, float) and isinstance(most, float) and least >= most:
         raise InputError(f"--rt-min {least:g} must be below --rt-max {most:g}.")
     if asked["go_no_go"] and asked["deadline"] is None:
-        raise InputError(
-            "--go-no-go needs --deadline, the seconds that a trial waited for a response."
-        )
+        raise InputError(f"--go-no-go needs {DEADLINE}.")
     if miss_codes(asked) and asked["deadline"] is None:
-        raise InputError(
-            "--no-response needs --deadline, the seconds that a trial waited for a response."
-        )
+        raise InputError(f"--no-response needs {DEADLINE}.")
     if asked["go_no_go"] and asked["signed_rt"]:
         raise InputError("With --go-no-go only one response has a time. Leave --signed-rt out.")
     if asked["go_no_go"] and asked["coding"] == "accuracy":

@@ -6,6 +6,7 @@ import pandas as pd
 from jaxattn.tables.cells import canonical, coded, numbers
 from jaxattn.tables.recording import Recording
 from jaxattn.tables.table import InputError, Table, as_argument, listing, words_of
+from jaxattn.tables.time_scale import NEARLY
 
 NO_LABEL = "(none)"
 _NO_RESPONSE = "no response"
@@ -52,7 +53,7 @@ def _too_many(
 ) -> InputError:
     """Name the labels besides the two choices. Misses may outnumber errors, but come last."""
     times = pd.Series(numbers(table, recording.rt)).groupby(codes)
-    is_late = (times.min() >= 0.95 * times.max().max()).to_numpy()
+    is_late = (times.min() >= NEARLY * times.max().max()).to_numpy()
     order = np.lexsort((-np.bincount(codes), is_late))
     first, second, *others = (labels[i] for i in order)
     late = [labels[i] for i in order[2:] if is_late[i]]

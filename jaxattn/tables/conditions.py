@@ -17,7 +17,7 @@ import pandas as pd
 from pandas.api import types
 
 from jaxattn.tables import cells, expressions, formulas
-from jaxattn.tables.spelling import GAPS, GAPS_AMONG_NUMBERS, matches
+from jaxattn.tables.spelling import GAP_WORDS, matches
 from jaxattn.tables.table import InputError, Table, listing
 
 OPTION = "--where"
@@ -126,7 +126,7 @@ class _Column:
             if spelled.any():
                 chosen = spelled if is_code[spelled].any() else spelled | chosen & ~is_code
         rows = self.rows(chosen)
-        if not rows.any() and text in (*GAPS, *GAPS_AMONG_NUMBERS):
+        if not rows.any() and text in GAP_WORDS:
             rows = self.codes < 0
         if not rows.any():
             raise InputError(

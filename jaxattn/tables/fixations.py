@@ -27,8 +27,8 @@ def _keys(table: Table, names: Sequence[str]) -> pd.MultiIndex:
     """Return each row's trial, in one spelling."""
     columns = []
     for name in names:
-        codes, spellings = pd.factorize(_filled(table, name))
-        columns.append(np.array([canonical(spelling) for spelling in spellings], object)[codes])
+        codes, labels = cells.coded(_filled(table, name))
+        columns.append(np.array(labels, object)[codes])
     return pd.MultiIndex.from_arrays(columns)
 
 

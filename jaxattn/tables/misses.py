@@ -10,8 +10,6 @@ from jaxattn.tables import cells, choices, time_scale
 from jaxattn.tables.recording import DEADLINE, Recording, is_code, looks_signed
 from jaxattn.tables.table import FRAME, InputError, Table, as_argument, counted
 
-# A clock may stop a frame or two short of the deadline.
-NEARLY = 0.95
 _FEW = 0.01
 
 
@@ -104,7 +102,7 @@ def sort(
         (is_past & is_answer, Kind.CERTAIN),
         (is_past | is_blank, Kind.BLANK),
         (is_untimed, np.array([*kinds, 0])[codes]),
-        (seconds >= NEARLY * limit, Kind.UNCLEAR),
+        (seconds >= time_scale.NEARLY * limit, Kind.UNCLEAR),
     ]
     if recording.deadline:
         if recording.rt_unit == "ms":

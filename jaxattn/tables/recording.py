@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from jaxattn.tables import cells, time_ranges, time_scale
-from jaxattn.tables.spelling import GAPS, GAPS_AMONG_NUMBERS
+from jaxattn.tables.spelling import GAP_WORDS
 from jaxattn.tables.table import InputError, Table, counted
 from jaxattn.tables.time_ranges import Limit
 
-_GAP_CODES = {word.casefold() for word in (*GAPS, *GAPS_AMONG_NUMBERS)}
+_GAP_CODES = {word.casefold() for word in GAP_WORDS}
 _NINES = re.compile(r"-?(99+|9\.99+)|-1|-9")
 _FEWEST_PILED = 5
 DEADLINE = "--deadline, the seconds that a trial waited for a response"

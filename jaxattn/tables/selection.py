@@ -57,7 +57,7 @@ def _drops_misses(table: Table, recording: Recording, where: Where, fails: np.nd
         return False
     names = [name for name in names_in(where.rest, table.frame) if name in table.frame]
     seconds = np.abs(cells.numbers_or_nan(table.frame[recording.rt])) / recording.per_second
-    unanswered = fails & ~((seconds > 0) & (seconds < misses.NEARLY * recording.deadline))
+    unanswered = fails & ~((seconds > 0) & (seconds < time_scale.NEARLY * recording.deadline))
     on_response = recording.choice in names or any(map(choices.follows_response, names))
     return on_response and bool(unanswered.any())
 

@@ -10,6 +10,7 @@ from jaxattn.tables.table import InputError, Table
 GAPS = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "<NA>", "NULL", "null", ".", "[]"]
 GAPS += ["#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"]
 GAPS_AMONG_NUMBERS = ["None", "none", "-", "?", "na", "undefined"]  # elsewhere, perhaps labels
+GAP_WORDS = (*GAPS, *GAPS_AMONG_NUMBERS)  # any that a user may type for an empty cell
 NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 _WITH_MARKS = r"[-+]?[0-9.,]*[0-9][.,]?([eE][-+]?[0-9]+)?"
 _LIST_OF_ONE = r"^\[(?:'([^']*)'|([-+0-9.eE]+))\]$"  # PsychoPy's, when it stores all keys

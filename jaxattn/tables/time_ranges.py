@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxattn.tables import cells, conditions, time_scale
 from jaxattn.tables.expressions import names_in
-from jaxattn.tables.spelling import GAPS, GAPS_AMONG_NUMBERS
+from jaxattn.tables.spelling import GAP_WORDS
 from jaxattn.tables.table import InputError, Table
 
 Limit = float | str | None  # seconds, or a column of them
@@ -24,7 +24,6 @@ _BETWEEN = {"both": (">=", "<="), "neither": (">", "<"), "left": (">=", "<"), "r
 _PRESENCE = {"notna": True, "notnull": True, "isna": False, "isnull": False}
 _TESTS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
 _TESTS |= {"!=": np.not_equal}
-_GAP_WORDS = (*GAPS, *GAPS_AMONG_NUMBERS)
 _FAR = 3  # times the slowest response
 
 
@@ -87,7 +86,7 @@ def _comparisons(node: ast.expr, holds: bool, names: list[str]) -> list[Comparis
             if conditions.name_of(right) in names:
                 left, sign, right = right, _MIRRORED.get(sign, sign), left
             if conditions.name_of(left) in names and sign != "==":
-                is_gap = isinstance(right, ast.Constant) and str(right.value) in _GAP_WORDS
+                is_gap = isinstance(right, ast.Constant) and str(right.value) in GAP_WORDS
                 return [
                     _HAS_A_TIME if is_gap and sign == "!=" else Comparison(sign, ast.unparse(right))
                 ]

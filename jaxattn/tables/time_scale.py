@@ -8,6 +8,7 @@ from jaxattn.tables.table import InputError, Table
 UNITS = {"s": 1, "ms": 1000}
 # In median responses: more than any part of a response lasts, and more than anyone waits for one.
 LONG, FAR = 10, 300
+NEARLY = 0.95  # of a time limit, since a clock may stop a frame or two short of it
 # Typical response times lie between these, in seconds, so a median outside shows a wrong unit.
 _FASTEST_MEDIAN, _SLOWEST_MEDIAN = 0.02, 60.0
 
