@@ -86,6 +86,12 @@ def test_rows_that_are_no_trials_never_become_time_outs(cell, code, tmp_path):
     assert_same_trials(following_advice(arguments), prepare(clean, deadline=1.5))
 
 
+def test_an_intermission_is_no_miss():
+    rest = pd.DataFrame({"trial": [7], "side": "intermission"})
+    with pytest.raises(ValueError, match="side is 'intermission'"):
+        prepare(pd.concat([with_misses(trials(), rt=None, choice=None), rest]), deadline=1.5)
+
+
 def test_misses_with_a_label_of_their_own_are_declared(tmp_path):
     clean = trials().assign(zone="keys")
     arguments = [

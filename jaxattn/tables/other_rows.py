@@ -18,7 +18,7 @@ from jaxattn.tables.recording import Recording
 from jaxattn.tables.spelling import GAPS, matches
 from jaxattn.tables.table import InputError, Table, as_argument, counted, listing
 
-_SAYS_A_MISS = r"(?i).*(too.?(slow|late)|time.?out|timed.?out|miss|no.?resp|faster).*"
+_SAYS_A_MISS = r"(?i).*(too.?(slow|late)|time.?out|timed.?out|(^|[^a-z])miss|no.?resp|faster).*"
 _MOST_LEVELS = 20  # of a column of numbers that names conditions
 _FEWEST_REPEATS = 5
 _MOST_LISTED = 3
