@@ -9,8 +9,7 @@ import pandas as pd
 
 import jaxattn
 from benchmarks.harness import Row, missing, once, verdict
-from jaxattn import ddm
-from jaxattn.fitting.results import Fits
+from jaxattn import Fits, ddm
 
 _SUBJECTS = 300
 _COMMON = {"drift": 1.0, "non_decision": 0.35}

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import Row, median_time
-from jaxattn.workflow import prepare
+from jaxattn.fitting.data import preparation
 
 ROWS, DEADLINE = 1_000_000, 1.5
 
@@ -42,6 +42,8 @@ def rows(quick: bool) -> Iterator[Row]:
         path = Path(folder, "trials.csv")
         for name, (table, deadline) in _tables().items():
             table.to_csv(path, index=False)
-            ours = functools.partial(prepare, path, by="subject", deadline=deadline)
+            ours = functools.partial(
+                preparation.studies, path, {"by": "subject", "deadline": deadline}
+            )
             yield Row(f"A million rows, {name}", median_time(ours, 3))
             yield Row("  pandas.read_csv", median_time(functools.partial(pd.read_csv, path), 3))

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from benchmarks.harness import Row, missing, once, verdict
-from jaxattn.fitting import likelihood
-from jaxattn.fitting.layout import Layout
-from jaxattn.fitting.search import search
-from jaxattn.workflow import DEFAULT_BOUNDARIES, prepare
+from jaxattn.fitting.data import preparation
+from jaxattn.fitting.optimise import objective
+from jaxattn.fitting.optimise.layout import Layout
+from jaxattn.fitting.optimise.search import search
+from jaxattn.models.diffusion.boundaries import DEFAULT_BOUNDARIES
 
 _KRAJBICH = {"rt_unit": "ms", "by": "subject", "drift": "0 + I(leftrating - rightrating)"}
 _SEVERAL_MAXIMA = ("weibull", "optimal")
@@ -43,10 +44,10 @@ STUDIES: list[tuple[str, dict[str, Any]]] = [
 
 
 def _maxima(file: Path, options: dict[str, Any]) -> np.ndarray:
-    study = prepare(file, **options)
-    with likelihood.workers() as workers:
-        layouts = [Layout(study, family) for family in study.options.families]
-        found = [search(likelihood.Likelihood(layout, workers)).run() for layout in layouts]
+    studies = preparation.studies(file, options)
+    with objective.workers() as workers:
+        layouts = [Layout(study, studies) for study in studies]
+        found = [search(objective.Objective(layout, workers)).run() for layout in layouts]
     return np.concatenate(
         [np.where(each.has_numbers, each.log_likelihood, np.nan) for each in found]
     )

@@ -4,18 +4,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxattn import attention, bayes, ddm, deadline, learning, plot, stopping, sweeping
+    from jaxattn import attention, bayes, ddm, deadline, learning, models, plot, stopping, sweeping
     from jaxattn.binary_choice import BinaryChoice
-    from jaxattn.fitting.results import Fits
+    from jaxattn.fitting.likelihood import Likelihood
+    from jaxattn.fitting.results.fits import Fits
     from jaxattn.recovery import Recovery, recover
+    from jaxattn.report.files import save
     from jaxattn.sweeping import sweep
     from jaxattn.tables import datasets
-    from jaxattn.workflow import dry_run, fit, load, save
+    from jaxattn.workflow import dry_run, fit, likelihood, load
 
 __version__ = "0.1.0"
 __all__ = [
     "BinaryChoice",
     "Fits",
+    "Likelihood",
     "Recovery",
     "attention",
     "bayes",
@@ -25,7 +28,9 @@ __all__ = [
     "dry_run",
     "fit",
     "learning",
+    "likelihood",
     "load",
+    "models",
     "plot",
     "recover",
     "save",
@@ -41,6 +46,7 @@ _MODULES = {
     "ddm": "jaxattn.ddm",
     "deadline": "jaxattn.deadline",
     "learning": "jaxattn.learning",
+    "models": "jaxattn.models",
     "plot": "jaxattn.plot",
     "stopping": "jaxattn.stopping",
     "sweeping": "jaxattn.sweeping",
@@ -48,13 +54,15 @@ _MODULES = {
 }
 _HOMES = {
     "BinaryChoice": "jaxattn.binary_choice",
-    "Fits": "jaxattn.fitting.results",
+    "Fits": "jaxattn.fitting.results.fits",
+    "Likelihood": "jaxattn.fitting.likelihood",
     "Recovery": "jaxattn.recovery",
     "dry_run": "jaxattn.workflow",
     "fit": "jaxattn.workflow",
+    "likelihood": "jaxattn.workflow",
     "load": "jaxattn.workflow",
     "recover": "jaxattn.recovery",
-    "save": "jaxattn.workflow",
+    "save": "jaxattn.report.files",
     "sweep": "jaxattn.sweeping",
 }
 

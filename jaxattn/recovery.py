@@ -11,14 +11,17 @@ from numpy.typing import ArrayLike
 from jaxattn import workflow
 from jaxattn._numerics import devices
 from jaxattn._numerics.checks import whole_number
-from jaxattn.fitting import forecasts, models
-from jaxattn.fitting.layout import Layout
-from jaxattn.fitting.results import Fits
-from jaxattn.fitting.study import Study, lapse_plateau
+from jaxattn.fitting import evaluation
+from jaxattn.fitting.data import preparation
+from jaxattn.fitting.data.study import Study
+from jaxattn.fitting.results import prediction
+from jaxattn.fitting.results.fits import Fits
+from jaxattn.models import catalogue, timing
+from jaxattn.models.parameters import LAPSE, NON_DECISION_RANGE
 from jaxattn.tables.table import MOST_ROWS, InputError, listing
 
 _SUBJECT = "simulated_subject"
-_RANGE = "non_decision_range"
+_RANGE = NON_DECISION_RANGE.name
 _HORIZON = 1000.0  # seconds
 _SET_HERE = ("rt", "rt_unit", "choice", "upper", "by", "where", "coding")
 
@@ -65,21 +68,16 @@ class Recovery:
 
 def _true_values(study: Study, truth: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
     """Return all that the model needs, for each subject."""
-    family, count = study.options.families[0], study.sizes.size
-    layout = Layout(study, family)
-    if layout.roughness().any() or layout.decay.any():
+    count = study.sizes.size
+    if any(each.vector and np.any(each.vector.hidden) for each in study.model.parameters):
         raise InputError("A spline or a network has no parameters to recover. Use Fits.simulate.")
     # The range of non-decision time is fitted by default, and need not be in the truth.
-    needed = [label for label in layout.fitted if label != _RANGE or label in truth]
+    needed = [label for label in study.fitted if label != _RANGE or label in truth]
     if set(truth) != set(needed):
         raise InputError(f"truth must give {listing(needed, 50)}, but gives {listing(truth, 50)}.")
-    truth = {_RANGE: 0.0, **truth} if _RANGE in layout.fitted else truth
-    with np.errstate(all="ignore"):
-        values = layout.estimates(np.arange(count), np.clip(1.0, *layout.box))
-    # Whatever a family keeps besides its parameters follows from them.
-    values = {label: values[label] for label in layout.shown}
-    if layout.unit_term is not None:
-        values[study.terms["drift"].labels[layout.unit_term]] = np.ones(count)
+    pinned = {label: low for label, (low, high) in study.options.bounds.items() if low == high}
+    known = {_RANGE: 0.0} | study.model.held(study.terms) | pinned
+    values = {n: np.full(count, known[n]) for n in study.shown if n in known}
     for label, given in truth.items():
         if np.shape(given) not in ((), (count,)):
             raise InputError(f"truth for {label} must be one number or {count}, one a subject.")
@@ -90,26 +88,32 @@ def _true_values(study: Study, truth: Mapping[str, ArrayLike]) -> dict[str, np.n
 def _simulated(study: Study, values: dict[str, np.ndarray], trials: pd.DataFrame) -> pd.DataFrame:
     options, horizon = study.options, study.trials.deadline or _HORIZON
 
+    # The fit will trim these trials as it would real ones.
     def draw(**changed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        model = models.model(study.design, options, options.families[0], values | changed)
-        return models.simulate(model, options.seed, (len(trials),), horizon)
+        estimates = study.model.constants(study.scales) | values | changed
+        rt, choice = evaluation.simulate_recorded(
+            study, study.design, estimates, options.seed, 1, horizon
+        )
+        return rt[0], choice[0]
 
-    latest, none = study.lapse_max, np.zeros(study.sizes.size)
-    if study.has_lapses and options.lapse_max is None:
+    latest, none = study.scales.lapse_max, np.zeros(study.sizes.size)
+    if study.model.has_lapses and study.model.lapse_max is None:
         # Guesses come when the fit will assume that they do.
-        rt = draw(**dict.fromkeys(study.terms["lapse"].labels, none))[0]
-        by_subject = np.minimum(rt, horizon).reshape(none.size, -1)
-        latest = np.array([lapse_plateau(own) for own in by_subject])
-    rt, choice = draw(lapse_max=latest)
-    choice = np.where(options.go_no_go & (choice == 0), -1, choice)
-    return trials.assign(**forecasts.responses(study, rt, choice))
+        rt = draw(**dict.fromkeys(study.terms[LAPSE.name].labels, none))[0]
+        by_subject = rt.reshape(none.size, -1)
+        latest = np.array(
+            [
+                timing.lapse_plateau(own[own < np.inf] if (own < np.inf).any() else [horizon])
+                for own in by_subject
+            ]
+        )
+    return trials.assign(**prediction.responses(study, *draw(lapse_max=latest)))
 
 
 def recover(
     design: pd.DataFrame | int,
     truth: Mapping[str, ArrayLike],
     *,
-    boundary: Any,
     subjects: int = 100,
     intervals: str = "profile",
     **options: Any,
@@ -121,13 +125,15 @@ def recover(
         truth: A value for each fitted parameter, named as in `Fits.table`, such as
             {"drift[coherence]": 4, "height": 1.1, "non_decision": 0.3}; or one for each subject.
             "non_decision_range" is 0 if it is left out.
-        boundary: The one boundary that is simulated and fitted.
         subjects: How many to simulate.
         intervals: As in `jaxattn.fit`.
-        options: The other keywords of `jaxattn.fit`. `seed` seeds the simulation too. Simulated
+        options: The other keywords of `jaxattn.fit`, which must name one `boundary`, or your own
+            `model`. `seed` seeds the simulation too. Simulated
             times are in seconds, and choices are 1 and 0, as a `stimulus` column must be.
     """
     subjects = whole_number("subjects", subjects)
+    if options.get("method") == "bayes":
+        raise InputError("recover fits each subject apart, so it does not take method='bayes'.")
     if clashes := [name for name in _SET_HERE if name in options]:
         raise InputError(f"recover sets {listing(clashes)} itself.")
     design = design if isinstance(design, pd.DataFrame) else pd.DataFrame(index=range(design))
@@ -139,18 +145,21 @@ def recover(
         )
     subject, row = np.divmod(np.arange(subjects * len(design)), len(design))
     trials = design.iloc[row].reset_index(drop=True).assign(**{_SUBJECT: subject + 1})
-    options |= {"boundary": boundary, "intervals": intervals, "by": _SUBJECT, "rt_unit": "s"}
+    options |= {"intervals": intervals, "by": _SUBJECT, "rt_unit": "s"}
 
     # Stand-in responses let the design be checked and laid out as a real study's would be.
-    stand_in = trials.assign(rt=0.9 * (options.get("deadline") or 2.0), choice=row % 2)
+    stand_in = trials.assign(
+        rt=0.9 * (options.get("deadline") or 2.0),
+        choice=np.resize(catalogue.choice_labels(options.get("model")), row.size),
+    )
     if options.get("go_no_go"):
         stand_in["rt"] = stand_in["rt"].where(stand_in["choice"] == 1)
-    study = workflow.prepare(stand_in, **options | {"rt_min": None, "rt_max": None})
-    if len(study.options.families) != 1:
-        raise InputError("boundary must be one boundary.")
+    study, *others = preparation.studies(stand_in, options | {"rt_min": None, "rt_max": None})
+    if others:
+        raise InputError("boundary must be one boundary, and model one model.")
     values = _true_values(study, truth)
-    with devices.float64(runs_users_code=bool(study.options.modules)):
-        trials = _simulated(study, values | study.lapse_times(np.arange(subjects)), trials)
+    with devices.float64(runs_users_code=study.model.runs_users_code):
+        trials = _simulated(study, values, trials)
     fits = workflow.fit(trials, **options)
     assert fits.intervals is not None, "intervals must name a method"
 

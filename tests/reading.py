@@ -12,7 +12,7 @@ import typer
 from comparisons import assert_allclose, assert_array_equal
 
 from jaxattn.cli.main import app
-from jaxattn.fitting.dry_run import DryRun
+from jaxattn.fitting.results.dry_run import DryRun
 
 # An option in a message, with its value if that is spelled out.
 _ADVICE = re.compile(
@@ -48,7 +48,7 @@ def read(arguments):
     if status:
         assert status == 2
         raise Refused(output.getvalue())
-    return spy.call_args.args[0], output.getvalue()
+    return spy.call_args.args[0][0], output.getvalue()
 
 
 def refusal(arguments):

@@ -1,3 +1,4 @@
+import dataclasses
 import subprocess
 import sys
 
@@ -9,12 +10,13 @@ import pandas as pd
 import pytest
 from comparisons import assert_allclose, assert_array_equal
 from numpyro import distributions, infer
+from preparing import prepare
 from scipy import stats
 
-from jaxattn import bayes, ddm, workflow
-from jaxattn.bayes import diagnostics, guides, parameters
+from jaxattn import bayes, ddm
+from jaxattn.bayes import approximation, diagnostics, effects
 from jaxattn.bayes.hierarchy import Hierarchy
-from jaxattn.bayes.likelihood import Likelihood
+from jaxattn.bayes.target import Target
 
 # ArviZ is imported by `bayes`, which silences its daily announcement.
 arviz = sys.modules["arviz"]
@@ -161,7 +163,8 @@ def test_arviz_gets_each_trials_likelihood(alone):
 )
 def test_a_run_that_fails_a_check_gives_no_estimates(alone, fault, status):
     good = alone[1]
-    bad = bayes.Posterior(good.diagnostics._replace(**fault), good.seconds, good._run)
+    run = good.runs["constant"]._replace(diagnostics=good.diagnostics._replace(**fault))
+    bad = dataclasses.replace(good, runs={"constant": run})
     assert repr(bad).startswith(f"Status: {status}.")
     assert bad.summary()[["mean", "sd", "lower", "upper"]].isna().all(axis=None)
     for method in (bad.to_arviz, bad.simulate):
@@ -177,14 +180,19 @@ def test_a_stuck_or_stray_chain_fails_the_checks(alone):
         assert not diagnostics.worst(diagnostics.by_parameter(spoilt), np.zeros(1), 0).mixed
 
 
-def test_the_change_of_coordinates_keeps_the_prior_whatever_the_guide(study):
-    prepared = workflow.prepare(
-        study, by="subject", drift="value", boundary="constant", non_decision_range=0
-    )
-    free = parameters.free_parameters(prepared, ["drift[Intercept]", "non_decision"], {})
-    hierarchy, random = Hierarchy(free, 3), np.random.default_rng(0)
+def target_of(trials, **options):
+    prepared = prepare(trials, by="subject", boundary="constant", method="bayes", **options)
+    return Target(dataclasses.replace(prepared, links=effects.links(prepared)), {}, 1)
+
+
+@pytest.mark.parametrize("correlated", [False, True])
+def test_the_change_of_coordinates_keeps_the_prior_whatever_the_approximation(study, correlated):
+    shared = ["drift[Intercept]", "non_decision"]
+    free = target_of(study, drift="value", non_decision_range=0, shared=shared).effects
+    correlation = effects.correlation_prior(free, {}) if correlated else None
+    hierarchy, random = Hierarchy(free, 3, correlation), np.random.default_rng(0)
     roots = random.normal(size=(3, 4, 4))
-    guide = guides.blank(hierarchy)._replace(
+    guide = approximation.blank(hierarchy)._replace(
         slope=random.normal(size=(3, 4)), curvature=roots @ roots.mT
     )
 
@@ -193,6 +201,7 @@ def test_the_change_of_coordinates_keeps_the_prior_whatever_the_guide(study):
     def natural(position):
         point = hierarchy.point(position, guide)
         values = [point.values[name] for parameter in free for name in parameter.priors]
+        values += [point.values["correlation"][1, :1]] if correlated else []
         return jnp.concatenate([*values, point.rows[:, [0, 2]].ravel()]), point
 
     position = random.normal(size=hierarchy.size)
@@ -205,19 +214,21 @@ def test_the_change_of_coordinates_keeps_the_prior_whatever_the_guide(study):
         stats.norm(0, [2 / time**0.5, slope_scale]).logpdf(values["population_drift"]),
         stats.halfnorm(scale=slope_scale / 2).logpdf(values["spread_drift"]),
         stats.lognorm(1, scale=0.3 * time).logpdf(values["non_decision"]),
-        stats.norm(np.log(values["population_height"]), values["spread_height"]).logpdf(
-            point.rows[:, 0]
-        ),
-        stats.norm(values["population_drift"][1], values["spread_drift"]).logpdf(point.rows[:, 2]),
     ]
+    rho = values["correlation"][1, 0] if correlated else 0
+    # In two dimensions, LKJ(2) is a beta(2, 2) from -1 to 1.
+    expected += [[stats.beta(2, 2, -1, 2).logpdf(rho)]] * correlated
+    mean = [np.log(values["population_height"][0]), values["population_drift"][1]]
+    spreads = np.r_[values["spread_height"], values["spread_drift"]]
+    groups = stats.multivariate_normal(mean, np.outer(spreads, spreads) * [[1, rho], [rho, 1]])
+    expected.append(groups.logpdf(point.rows[:, [0, 2]]))
     expected = np.concatenate(expected).sum() + np.linalg.slogdet(jacobian)[1]
     assert point.log_prior - 3 * np.log(2 * np.pi) == pytest.approx(expected, abs=1e-9)
 
 
 def test_a_covariate_between_subjects_has_no_spread(study):
     trials = study.assign(patient=study["subject"] > 1)
-    prepared = workflow.prepare(trials, by="subject", drift="value * patient", boundary="constant")
-    drift = parameters.free_parameters(prepared, [], {})[1]
+    drift = target_of(trials, drift="value * patient").effects[1]
     assert [t for t, varies in zip(drift.terms, drift.varies, strict=True) if varies] == [
         "Intercept",
         "value",
@@ -227,15 +238,14 @@ def test_a_covariate_between_subjects_has_no_spread(study):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"boundary": "optimal"}, "boundary must be one of constant"),
-        ({"boundary": ["constant", "linear"]}, "boundary must be one of constant"),
+        ({"intervals": "bootstrap"}, "does not take --intervals"),
+        ({"correlated": True, "shared": ["g", "h", "drift", "non_decision"]}, "needs two"),
         ({"method": "paths"}, "does not take method"),
-        ({"leak": "free"}, "does not take leak"),
         ({"rt": "time"}, "time"),
         ({"chains": 1}, "chains must be a whole number from 2"),
         ({"draws": 1.5}, "draws must be a whole number"),
         ({"target_accept": 1.0}, "target_accept must be"),
-        ({"shared": "start"}, "shared names 'start'"),
+        ({"shared": "start"}, "--shared 'start' is not a fitted"),
         ({"priors": {"drift": None}}, "priors names 'drift'.*population_drift"),
         ({"priors": {"population_g": 1.0}}, "must be a continuous NumPyro distribution"),
         ({"priors": {"spread_g": distributions.Normal()}}, "allows values outside 0 to inf"),
@@ -357,23 +367,22 @@ def test_a_short_run_is_not_converged_and_repeats_with_its_seed(study):
 def test_the_likelihood_is_that_of_the_trials_as_they_were_recorded(study, go_no_go):
     silent = (study["choice"] == 0) & go_no_go
     trials = study.assign(rt=study["rt"].mask(silent)).query("subject < 3")
-    options = {"drift": "0 + value", "boundary": "constant", "deadline": 2.5, "rt_min": 0.6}
-    prepared = workflow.prepare(trials, by="subject", go_no_go=go_no_go, **options)
-    free = parameters.free_parameters(prepared, [], {})
+    options = {"drift": "0 + value", "deadline": 2.5, "rt_min": 0.6}
+    target = target_of(trials, go_no_go=go_no_go, **options)
+    prepared, free = target.study, target.effects
     assert [each.name for each in free] == ["height", "drift", "non_decision", "non_decision_range"]
-    likelihood = Likelihood(prepared, free, 1)
     # The second subject's range is past its cap.
     values = np.array([[1.1, 0.6, 0.3, 0.2], [0.9, 0.4, 0.25, 0.8]])
     rows = np.where([True, False, True, True], np.log(values), values)
-    densities = jax.jit(likelihood.log_densities, static_argnums=2)(rows, likelihood.blocks, 1)
+    densities = target.likelihood.by_trial(
+        {n: target.coefficients(rows)[n] for n in prepared.coefficients}
+    )
 
     kept, second = prepared.trials, prepared.trials.group_of_trial == 1
     drift = 0.4 * prepared.terms["drift"].matrix[second, 0]
-    lapses = {"lapse": 0.02, "lapse_max": prepared.lapse_max[1], "lapse_tail": 0.25}
+    lapses = {"lapse": 0.02, "lapse_max": prepared.scales.lapse_max[1], "lapse_tail": 0.25}
     model = ddm.DDM(drift, ddm.Constant(0.9), 1, 0, 0.25, non_decision_range=0.5, **lapses)
     dropped, responded = model.cdf(np.array([[0.6], [2.5]]), 1 if go_no_go else None)
     answered = model.log_prob(kept.rt[second], kept.choice[second] == 1)
     expected = np.where(kept.timed_out[second], np.log(1 - responded), answered)
-    assert_allclose(
-        likelihood.by_trial(densities)[second], expected - np.log(1 - dropped), atol=1e-5
-    )
+    assert_allclose(densities[second], expected - np.log(1 - dropped), atol=1e-5)

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from comparisons import assert_allclose
+from preparing import prepare
 
 import jaxattn
-from jaxattn.workflow import prepare
 
 FRAME = pd.DataFrame(
     {

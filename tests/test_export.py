@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+from preparing import prepare
 
-import jaxattn
 from jaxattn import attention, ddm, deadline, learning, stopping
 from jaxattn._numerics import devices
-from jaxattn.fitting import kernels
+from jaxattn.fitting.optimise import objective
+from jaxattn.fitting.optimise.layout import Layout
 from jaxattn.sweeping import kernel
 from jaxattn.sweeping.design import Design
 from jaxattn.sweeping.program import Program
@@ -168,18 +169,15 @@ def test_a_sweep_over_eight_devices():
         assert host_calls(sharded, [program.operands, points], ["cuda", "tpu"]) == []
 
 
-class CompilingError(Exception):
-    """Ends a fit once it has said which kernel it wants."""
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("boundary", ["constant", "hyperbolic"])
 def test_the_fits_kernel(study, boundary, monkeypatch):
-    def stop(kind):
-        raise CompilingError(kind)
-
-    monkeypatch.setattr(kernels, "compiled", stop)
-    with pytest.raises(CompilingError) as stopped:
-        jaxattn.fit(study, drift="value", boundary=boundary)
-    kind = stopped.value.args[0]._replace(gradient=True)
-    assert host_calls(*kernels.program(kind), ["cuda", "tpu"]) == []
+    monkeypatch.setattr(objective.Workers, "compile", lambda _, program: programs.append(program))
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    programs = []
+    with objective.workers() as workers:
+        own = objective.Objective(Layout(prepare(study, drift="value", boundary=boundary)), workers)
+        own.kernel(1, gradient=True), own.kernel(2, gradient=False)
+    assert len(programs) == 4
+    for program in programs[:1] + programs[2:]:
+        assert host_calls(program.function, program.inputs, ["cuda", "tpu"]) == []

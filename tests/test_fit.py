@@ -10,7 +10,7 @@ from scipy import optimize
 
 import jaxattn
 from jaxattn import ddm
-from jaxattn.fitting import kernels, search
+from jaxattn.fitting.optimise import kernels, search
 
 
 def simulated(model, count, seed=0, **columns):
@@ -194,7 +194,8 @@ def test_groups_of_any_size_share_their_compilations(study):
         jaxattn.fit(trials, by="subject", boundary=("constant", "linear"))
         return kernels.compiled.cache_info().misses - before
 
-    assert compilations([49, 97, 100]) <= 2
+    # Two kernels serve both boundaries, and each has its own small maps to them and back.
+    assert compilations([49, 97, 100]) <= 2 + 4
     assert compilations([49, 97, 100]) == compilations([120, 33]) == 0
 
 

@@ -188,8 +188,11 @@ def test_both_parametrisations_of_a_boundary_agree(name, boundary, noise, bound)
         ({"bound": {"drift": (2, 1)}}, "lower end first"),
         ({"bound": {"non_decision": (-1, 1)}}, "must be 0 or more"),
         ({"bound": {"non_decision": (9, None)}}, "leaves non_decision no room"),
-        ({"bound": {"start": (0, 1)}}, "'start' is not a fitted parameter. Those are drift"),
-        ({"shared": "drift[valeu]", "by": "subject"}, r"Those are drift, drift\[value\]"),
+        (
+            {"bound": {"start": (0, 1)}},
+            "'start' is not a fitted parameter. Those are height, drift",
+        ),
+        ({"shared": "drift[valeu]", "by": "subject"}, r"Those are height, drift, drift\[value\]"),
         ({"shared": "drift"}, "needs several groups"),
         ({"shared": "drift", "intervals": "profile"}, "use bootstrap"),
         ({"smoothness": 3}, "needs --boundary spline"),

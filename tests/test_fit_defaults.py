@@ -1,18 +1,21 @@
 """What a fit does with no options: small versions of the surveys in benchmarks/, and real cases."""
 
+import functools
+
 import jax
 import numpy as np
 import pandas as pd
 import pytest
 from comparisons import assert_allclose, assert_same_fits
 from lapses import default_lapses
+from preparing import prepare
 from scipy import optimize
 
 import jaxattn
 from benchmarks import collapse, coverage
-from jaxattn import ddm, workflow
-from jaxattn.fitting.layout import Layout
-from jaxattn.report import content
+from jaxattn import ddm
+from jaxattn.fitting.optimise import objective, starts
+from jaxattn.fitting.optimise.layout import Layout
 
 PLAIN = {"drift": "0 + value", "boundary": "constant"}
 KRAJBICH = {"rt_unit": "ms", "by": "subject", "drift": "0 + I(leftrating - rightrating)"}
@@ -32,7 +35,7 @@ KRAJBICH = {"rt_unit": "ms", "by": "subject", "drift": "0 + I(leftrating - right
     ],
 )
 def test_the_range_is_free_wherever_the_model_can_take_one(study, options, is_free):
-    settings = workflow.prepare(study, **options).options.settings
+    settings = prepare(study, **options).model.settings
     assert settings.get("non_decision_range") == ("free" if is_free else None)
 
 
@@ -82,23 +85,17 @@ def test_a_range_at_twice_its_centre_is_a_limit_like_any_other():
 def test_the_search_s_variables_have_the_right_gradient(study):
     trials = study.assign(odd=study.index % 2, late=study.index % 120 > 50)
     options = {"non_decision": "odd + late", "drift_sd": "free", "by": "subject"}
-    prepared = workflow.prepare(trials, boundary="constant", **options)
-    layout, groups = Layout(prepared, prepared.options.families[0]), np.arange(3)
-    change, random = layout.reparameterisation, np.random.default_rng(0)
-    x, weights = random.uniform(1, 1.004, (3, layout.size)), random.normal(size=(3, layout.size))
-    steps = 1e-7 * np.eye(layout.size)
-    expected = [change.to_linear(groups, x + h) - change.to_linear(groups, x - h) for h in steps]
-    expected = (np.array(expected) * weights).sum(-1).T / 2e-7
-    assert_allclose(change.pull_back(groups, x, weights), expected, atol=1e-6)
-    assert_allclose(change.from_linear(groups, change.to_linear(groups, x)), x)
-
-    widest = np.where(np.arange(layout.size) == change.relative.variable, layout.box.upper, x)
-    centres = (
-        layout.coefficients("non_decision", groups, widest)
-        @ prepared.terms["non_decision"].matrix.T
+    layout = Layout(prepare(trials, boundary="constant", **options))
+    groups, steps = np.arange(3), 1e-6 * np.eye(layout.size)
+    # The cells' non-decision times start equal, which is the corner of their least.
+    x = starts.starts(layout, groups, 1)[:, 0] * np.random.default_rng(0).uniform(
+        1, 1.004, layout.size
     )
-    share = layout.coefficients("non_decision_range", groups, widest)[:, 0] / centres.min(1) / 2
-    assert ((share > 0.997) & (share <= 1)).all()
+    with objective.workers() as workers:
+        own = objective.Objective(layout, workers)
+        totals = functools.partial(own.totals, own.kernel(1, gradient=True), groups)
+        expected = [(totals(x + h).value - totals(x - h).value) / 2e-6 for h in steps]
+        assert_allclose(totals(x).gradient, np.transpose(expected), atol=1e-4)
 
 
 def assert_unmoved(trials, slow, place, **options):
@@ -174,7 +171,7 @@ def test_a_profile_within_a_group_allows_for_what_it_shares(study):
 
 def test_the_summary_of_several_groups_shows_their_spread(study):
     fits = jaxattn.fit(study, **PLAIN, by="subject")
-    (grid,), height = content.estimates(fits), fits.table.height
+    (grid,), height = fits.account().estimates, fits.table.height
     assert grid.title == "Estimates over 3 groups: median (lowest to highest)"
     assert grid.rows[0] == [
         "height",

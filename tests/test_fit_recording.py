@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from comparisons import assert_allclose, assert_array_equal
+from preparing import prepare
 from scipy import integrate
 
 import jaxattn
-from jaxattn import ddm, workflow
+from jaxattn import ddm
 from jaxattn.plot import fits_data
 
 PLAIN = {"drift": "0 + value", "boundary": "constant", "non_decision_range": 0.3}
@@ -114,13 +115,13 @@ def test_trimming_does_not_make_a_collapse():
 )
 def test_conditions_on_the_times_are_read_as_ranges(study, where, least, most):
     trials = study.assign(rt=np.round(1000 * study.rt), cutoff=2500)
-    prepared = workflow.prepare(trials, rt_unit="ms", where=where)
+    prepared = prepare(trials, rt_unit="ms", where=where)
     assert_array_equal(prepared.trials.rt, trials.query(where, engine="python").rt / 1000)
     assert_allclose(np.unique(prepared.design.kept_times, axis=1).ravel(), [least, most])
 
 
 def test_a_limit_may_be_a_statistic_of_the_times(study):
-    prepared = workflow.prepare(study, where="rt < rt.mean() + 2 * rt.std()")
+    prepared = prepare(study, where="rt < rt.mean() + 2 * rt.std()")
     assert_allclose(prepared.design.kept_times[1], study.rt.mean() + 2 * study.rt.std())
 
 
@@ -153,7 +154,7 @@ def test_a_range_keeps_all_the_time_outs_or_none(study):
         ({"rt_max": 1.5}, 0, 1.5),
         ({"where": "rt > 0"}, 0, 2),
     ):
-        prepared = workflow.prepare(trials, deadline=2, **options)
+        prepared = prepare(trials, deadline=2, **options)
         assert prepared.trials.timed_out.sum() == kept
         assert (prepared.design.kept_times[1] == most).all()
 
@@ -197,7 +198,7 @@ def test_no_response_is_the_lower_boundary_or_too_slow(go_no_go, least, most):
 
 
 def test_go_no_go_files_are_read_alike_however_they_show_no_response(go_no_go):
-    silent, expected = go_no_go.rt.isna(), workflow.prepare(go_no_go, **GO).trials
+    silent, expected = go_no_go.rt.isna(), prepare(go_no_go, **GO).trials
     for spelled in (
         go_no_go.assign(choice=np.where(silent, "withheld", "space")),
         go_no_go.assign(choice=1 - silent, rt=go_no_go.rt.fillna(-1)),
@@ -205,9 +206,9 @@ def test_go_no_go_files_are_read_alike_however_they_show_no_response(go_no_go):
         go_no_go.assign(choice=np.where(silent, None, "left"), rt=go_no_go.rt.fillna(0)),
         go_no_go.drop(columns="choice"),
     ):
-        found = workflow.prepare(spelled, **GO).trials
+        found = prepare(spelled, **GO).trials
         assert_array_equal([found.rt, found.choice], [expected.rt, expected.choice])
-    signed = workflow.prepare(go_no_go, **GO | {"drift": "free"}, stimulus="stimulus").trials
+    signed = prepare(go_no_go, **GO | {"drift": "free"}, stimulus="stimulus").trials
     assert_array_equal(signed.sign, np.where(go_no_go.stimulus == "go", 1, -1))
 
 

@@ -103,8 +103,8 @@ def test_intervals_of_a_replaced_fit_do_not_stay(saved, study, tmp_path):
         ("fit.json", lambda text: b"[1]", "is not a saved fit"),
         (
             "fit.json",
-            lambda text: text.replace(b'"format": 2', b'"format": 3'),
-            "format 3, which is newer",
+            lambda text: text.replace(b'"format": 3', b'"format": 4'),
+            "format 4, which is newer",
         ),
         ("fit.json", lambda text: text.replace(b"center(", b"exit("), "altered"),
         ("fit.tables.zip", lambda data: data[:-100], "is cut short"),

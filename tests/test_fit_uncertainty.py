@@ -10,7 +10,7 @@ from scipy import optimize, stats
 
 import jaxattn
 from jaxattn import ddm
-from jaxattn.fitting import resampling
+from jaxattn.fitting.inference import resampling
 
 PLAIN = {"drift": "0 + value", "boundary": "constant", "non_decision_range": 0}
 

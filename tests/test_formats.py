@@ -12,11 +12,11 @@ import pytest
 import rdata
 import reading
 from comparisons import assert_allclose
+from preparing import prepare
 from reading import assert_same_trials, following_advice
 from typer.testing import CliRunner
 
 from jaxattn.cli.main import app
-from jaxattn.workflow import prepare
 
 WRITERS = {
     **dict.fromkeys(["a.csv.gz", "a.csv.bz2", "a.tsv.xz", "a.csv.zip"], pd.DataFrame.to_csv),

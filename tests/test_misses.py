@@ -5,9 +5,8 @@ import pandas as pd
 import pytest
 import reading
 from comparisons import assert_allclose, assert_array_equal
+from preparing import prepare
 from reading import assert_same_trials, following_advice
-
-from jaxattn.workflow import prepare
 
 DEADLINE = ["--deadline", "1.5"]
 

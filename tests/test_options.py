@@ -5,7 +5,7 @@ import typer
 from typer.testing import CliRunner
 
 from jaxattn.cli.main import app
-from jaxattn.fitting import settings
+from jaxattn.fitting.data.options import bounds
 from jaxattn.tables.table import InputError
 
 
@@ -53,6 +53,6 @@ def test_a_value_that_looks_like_an_option_is_no_repeat():
 
 
 def test_two_bounds_on_one_parameter_are_refused():
-    assert settings.bounds(["h=0:1", "g=:2", "h=0:1"]) == {"h": (0, 1), "g": (None, 2)}
+    assert bounds(["h=0:1", "g=:2", "h=0:1"]) == {"h": (0, 1), "g": (None, 2)}
     with pytest.raises(InputError, match="names non_decision twice"):
-        settings.bounds(["non-decision=0.1:", "non_decision=:0.5"])
+        bounds(["non-decision=0.1:", "non_decision=:0.5"])

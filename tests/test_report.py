@@ -17,7 +17,6 @@ from jaxattn.cli import display
 from jaxattn.plot import fits as overview
 from jaxattn.plot.common import png_bytes
 from jaxattn.plot.fits_data import share_and_interval
-from jaxattn.report import content
 
 MARKUP = '<script>"$\\bad{$&[red]\x1b'
 CURVES = [getattr(plot, name) for name in plot.__all__]
@@ -162,7 +161,7 @@ def test_the_page_stands_alone_and_keeps_labels_as_text(fits):
     assert f"{row['height']:.4g} ({row['se_height']:.2g})" in page.text
     assert png_bytes(overview.figure(fits, MARKUP)).startswith(b"\x89PNG")
 
-    summary = Page(report.summary_html(fits))
+    summary = Page(fits._repr_html_())
     assert not {"script", "style", "img", "html"} & {tag for tag, _ in summary.tags}
     assert "6 of 8 fits converged" in summary.text
 
@@ -200,7 +199,7 @@ def test_a_wide_model_fits_a_narrow_terminal(fits, capsys, monkeypatch):
         assert text in printed
     assert "[red]" in printed
     assert "\x1b" not in printed
-    estimates, intervals = content.by_group(wide, "linear", 2)
+    estimates, intervals = wide.by_group("linear", 2)
     assert (estimates.rows[0][-1], intervals.rows[0][1]) == ("-1234 (0.0012)", "0.912 to inf")
 
 

@@ -98,7 +98,7 @@ def test_saving_over_a_locked_fit_keeps_it_whole(tmp_path, monkeypatch, name):
     folder = shutil.copytree(STORED / "fit-1", tmp_path / "results")
     (folder / "intervals.csv").write_text("of the old fit")
     before = contents(folder)
-    monkeypatch.setattr("jaxattn.workflow.render", lambda _: {"fit.json": b"", "fits.csv": b""})
+    monkeypatch.setattr("jaxattn.report.files.render", lambda _: {"fit.json": b"", "fits.csv": b""})
     hold_open(monkeypatch, folder / name)
     with pytest.raises(InputError, match=name):
         jaxattn.save(jaxattn.load(STORED / "fit-1-gaze"), folder, overwrite=True)

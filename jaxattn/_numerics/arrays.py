@@ -28,6 +28,18 @@ def is_floating(leaf: object) -> bool:
     return isinstance(leaf, jax.Array | np.ndarray) and jnp.issubdtype(leaf.dtype, jnp.floating)
 
 
+def namespace(tree: Tree) -> Any:
+    """Return jax.numpy if any leaf is JAX's, and otherwise NumPy, which has nothing to compile."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree)) else np
+
+
+def without_dust(values: Any) -> Any:
+    """Zero what is only rounding error, and keep its derivative."""
+    xp = namespace(values)
+    dust = xp.where(xp.abs(values) < 1e-13, values, 0)
+    return values - (dust if xp is np else lax.stop_gradient(dust))
+
+
 def common_dtype(tree: Tree) -> np.dtype:
     """Return the dtype that the floating leaves promote to."""
     return jnp.result_type(float, *filter(is_floating, jax.tree.leaves(tree)))

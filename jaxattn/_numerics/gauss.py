@@ -1,6 +1,7 @@
 """The standard normal distribution, and Gauss-Legendre quadrature."""
 
 import math
+from statistics import NormalDist
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +19,13 @@ def normal_density(z: Array) -> Array:
 def normal_tail(z: Array) -> Array:
     """Return P(Z > z)."""
     return lax.erfc(z * math.sqrt(0.5)) / 2
+
+
+def normal_quantile(level: float) -> float:
+    """Return how many standard errors a two-sided interval reaches."""
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95, but is {level!r}")
+    return NormalDist().inv_cdf((1 + level) / 2)
 
 
 def unit_quadrature(count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -34,7 +34,7 @@ class Box(NamedTuple):
         return np.clip(x, self.lower[rows], self.upper[rows])
 
     def movable(self, rows: np.ndarray, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        """Say which variables are not pressed against a limit."""
+        """Say which variables have no active constraint."""
         lower, upper = self.lower[rows], self.upper[rows]
         return ~((x <= lower) & (gradient >= 0) | (x >= upper) & (gradient <= 0))
 

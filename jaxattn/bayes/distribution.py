@@ -1,4 +1,6 @@
-"""The drift-diffusion model as a NumPyro distribution."""
+"""A model as a NumPyro distribution."""
+
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -6,9 +8,9 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
-from jaxattn import ddm
 from jaxattn._numerics.arrays import as_parameter
 from jaxattn._numerics.checks import Requirement, enforce, is_concrete, on_host, spoil
+from jaxattn.models.catalogue import check_responses
 
 TIME_OUT = -1
 
@@ -16,12 +18,12 @@ TIME_OUT = -1
 class Responses(Distribution):
     """A model's trials, each a pair of a response time and a choice on the last axis.
 
-    The choice is 1, 0, or -1 for a time-out. The batch shape is that of the model's parameters
+    Choices count from 0, and -1 is a time-out. The batch shape is that of the model's parameters
     and the deadline. A result that is invalid or inaccurate is NaN, which NUTS counts as a
     divergence.
 
     Args:
-        model: Any `ddm.DDM`, whose parameters may be other sample sites.
+        model: Any `ddm.DDM`, whose parameters may be other sample sites, or `models.Responses`.
         deadline: A trial with no response before it is a time-out, and is drawn as
             (deadline, -1). Give `inf` if a boundary grows, so that some trials never end.
     """
@@ -29,9 +31,8 @@ class Responses(Distribution):
     support = constraints.real_vector
     pytree_data_fields = ("model", "deadline")
 
-    def __init__(self, model: ddm.DDM, deadline: ArrayLike | None = None) -> None:
-        if not isinstance(model, ddm.DDM):
-            raise ValueError(f"model must be a ddm.DDM, but is a {type(model).__name__}")
+    def __init__(self, model: Any, deadline: ArrayLike | None = None) -> None:
+        check_responses(model)
         self.model, self.deadline = model, None if deadline is None else as_parameter(deadline)
         if (limit := on_host(self.deadline)) is not None:
             enforce([Requirement("deadline", limit, limit > 0, "positive")])

@@ -1,79 +1,78 @@
-"""`jaxattn.bayes.fit`: from a table to a checked posterior."""
+"""`jaxattn.bayes.fit`: from a table to checked posteriors."""
 
 import functools
-import inspect
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from jaxattn import workflow
-from jaxattn.bayes import diagnostics, parameters, posterior
-from jaxattn.bayes.diagnostics import Diagnostics
+from jaxattn import cluster
+from jaxattn._numerics import devices
+from jaxattn.bayes import diagnostics, effects, predictive
 from jaxattn.bayes.hierarchy import Hierarchy
-from jaxattn.bayes.likelihood import Likelihood
-from jaxattn.bayes.posterior import Posterior, Run
-from jaxattn.bayes.sampling import Chains, Draws, compiled, in_threads, joined
-from jaxattn.fitting.settings import as_label, as_names
+from jaxattn.bayes.posterior import Posterior
+from jaxattn.bayes.run import Run, named
+from jaxattn.bayes.sampling import Chains, Draws, in_threads, joined
+from jaxattn.bayes.target import Target
+from jaxattn.fitting import columns, keywords, resuming
+from jaxattn.fitting.data import preparation
+from jaxattn.fitting.data.options import whole
+from jaxattn.fitting.data.study import Study
+from jaxattn.fitting.inference.resampling import folds
+from jaxattn.fitting.keywords import Progress
+from jaxattn.fitting.optimise.optima import Estimates, Status
+from jaxattn.fitting.results import description, distributions
+from jaxattn.models import catalogue
+from jaxattn.report import files
 from jaxattn.tables.reading import Data
-from jaxattn.tables.table import InputError, listing
+from jaxattn.tables.table import InputError
 
-Progress = Callable[[str, int, int], None]
-
-_SUPPORTED = {
-    *("rt", "rt_unit", "choice", "upper", "by", "where", "drop_missing", "deadline", "stimulus"),
-    *("coding", "columns", "encoding", "decimal", "sheet", "drift", "non_decision", "start"),
-    *("noise", "lapse", "lapse_max", "drift_sd", "start_range", "non_decision_range"),
-    *("height", "rate", "g", "h", "scale", "shape", "rt_min", "rt_max", "go_no_go"),
-    *("no_response", "signed_rt", "header", "file_pattern"),
-}
 _AUTOMATIC_DRAWS = (500, 750, 1000, 1500, 2000, 3000, 4000)
 _HOPELESS_EXCESS = 0.03
-_DRAWS_AT_ONCE = 25
 _MOST_RESTARTS, _RESTART_STEP = 2, 0.6
 _CHECKED_DRAWS = 40
 
 
-def _check_options(boundary: object, options: Mapping[str, Any]) -> None:
-    for name in options:
-        if name not in inspect.signature(workflow.fit).parameters:
-            raise TypeError(f"fit() got an unexpected keyword argument {name!r}")
-        if name not in _SUPPORTED:
-            raise InputError(
-                f"A Bayesian fit does not take {name}. Leave it out, or write your own NumPyro "
-                "model with bayes.Responses."
-            )
-    if not isinstance(boundary, str) or boundary.strip().casefold() not in parameters.BOUNDARIES:
-        raise InputError(
-            f"boundary must be one of {listing(parameters.BOUNDARIES)}, but is {boundary!r}. For "
-            "any other, write your own NumPyro model with bayes.Responses."
+class _Sampler(NamedTuple):
+    """The sampler's keywords."""
+
+    chains: int
+    warmup: int
+    counts: Sequence[int]  # of the draws, to try in turn
+    target_accept: float
+    resolution: int
+    correlated: bool
+    priors: Mapping[str, Any]
+    compares: bool = False
+
+    @classmethod
+    def checked(cls, asked: Mapping[str, Any]) -> "_Sampler":
+        acceptance, draws = asked["target_accept"], whole(asked, "draws", 10, 10**5)
+        if not isinstance(acceptance, float) or not 0.5 <= acceptance < 1:
+            raise InputError(f"target_accept must be from 0.5 to below 1, but is {acceptance!r}.")
+        return cls(
+            chains=whole(asked, "chains", 2, 64),
+            warmup=whole(asked, "warmup", 20, 10**5),
+            counts=(draws,) if draws else _AUTOMATIC_DRAWS,
+            target_accept=acceptance,
+            resolution=whole(asked, "resolution", 1, 4),
+            correlated=bool(asked["correlated"]),
+            priors=asked["priors"] or {},
         )
 
-
-def _check_sampler(
-    chains: int, warmup: int, draws: int | None, target_accept: float, seed: int, resolution: int
-) -> None:
-    ranges = {
-        "resolution": (resolution, 1, 4),
-        "chains": (chains, 2, 64),
-        "warmup": (warmup, 20, 10**5),
-        "seed": (seed, 0, 2**32 - 1),
-    }
-    ranges |= {} if draws is None else {"draws": (draws, 10, 10**5)}
-    for name, (value, least, most) in ranges.items():
-        if not isinstance(value, int | np.integer) or not least <= value <= most:
-            raise InputError(
-                f"{name} must be a whole number from {least} to {most:,}, but is {value!r}."
-            )
-    if not isinstance(target_accept, float) or not 0.5 <= target_accept < 1:
-        raise InputError(f"target_accept must be from 0.5 to below 1, but is {target_accept!r}.")
+    def hierarchy(self, target: Target) -> Hierarchy:
+        correlation = (
+            effects.correlation_prior(target.effects, self.priors) if self.correlated else None
+        )
+        return Hierarchy(target.effects, target.study.sizes.size, correlation)
 
 
-def _sample(
-    chains: Chains, likelihood: Likelihood, counts: Sequence[int], progress: Progress
-) -> tuple[Run, Diagnostics]:
+def _until_mixed(
+    chains: Chains, target: Target, counts: Sequence[int], progress: Callable[..., None]
+) -> tuple[Any, ...]:
     """Draw up to each count in turn, until the chains have mixed.
 
     After a divergence the draws are dropped and the step is shortened, but only twice.
@@ -82,90 +81,191 @@ def _sample(
     restarts = taken = 0
     for count in counts:
         while taken < count:
-            parts.append(chains.draw(size := min(_DRAWS_AT_ONCE, count - taken)))
-            progress("sampling", taken := taken + size, count)
-            if restarts < _MOST_RESTARTS and parts[-1].statistics["diverging"].any():
-                chains.step_size *= _RESTART_STEP
+            parts.append(chains.draw(count - taken))
+            progress("sampling", taken := taken + parts[-1].points.top.shape[1], count)
+            if restarts < _MOST_RESTARTS and parts[-1].states.diverging.any():
+                chains.scale_step(_RESTART_STEP)
                 parts, restarts, taken = [], restarts + 1, 0
         draws = joined(parts)
-        named = posterior.named(likelihood, draws.points)
-        mixing = diagnostics.by_parameter(named)
-        found = diagnostics.worst(mixing, draws.statistics["diverging"], restarts)
+        variables = named(target, draws.points)
+        mixing = diagnostics.by_parameter(variables)
+        found = diagnostics.worst(mixing, draws.states.diverging, restarts)
         # R-hat's excess over 1 falls as 1/count, so a large one shows that more draws are in vain.
         in_vain = not (found.r_hat - 1) * count < _HOPELESS_EXCESS * counts[-1]
         if found.mixed or found.divergences or in_vain:
             break
-    return Run(likelihood, draws, named, mixing), found
+    return draws, variables, mixing, found
 
 
-def _numerical_error(chains: Chains, run: Run) -> float:
+def _numerical_error(chains: Chains, target: Target, rows: np.ndarray, resolution: int) -> float:
     """Return the largest change in log-likelihood at twice the resolution.
 
-    The draws are those at which each coefficient is most extreme, and others evenly spaced.
+    The draws are those at which each effect is most extreme, and others evenly spaced.
     """
-    likelihood, rows = run.likelihood, run.coefficients
     even = np.linspace(0, len(rows) - 1, _CHECKED_DRAWS).astype(int)
-    chosen = np.unique(np.r_[rows.min(1).argmin(0), rows.max(1).argmax(0), even])
-    finer = functools.partial(likelihood.log_densities, resolution=2 * likelihood.resolution)
-    kernel = compiled(finer, rows[0], likelihood.blocks)
+    rows = rows[np.unique(np.r_[rows.min(1).argmin(0), rows.max(1).argmax(0), even])]
+    finer = predictive.pointwise(target.study, target.coefficients(rows), 2 * resolution).sum(1)
+    return float(np.abs(finer - in_threads(lambda draw: chains.totals(draw)[0].sum(), rows)).max())
 
-    def change(draw: np.ndarray) -> float:
-        return kernel(draw, likelihood.blocks).sum() - chains.totals(draw)[0].sum()
 
-    return float(np.abs(in_threads(change, rows[chosen])).max())
+def _sampled(target: Target, sampler: _Sampler, progress: Callable[..., None]) -> Run:
+    times, hierarchy, study = [time.perf_counter()], sampler.hierarchy(target), target.study
+    progress("compiling", 0, sampler.warmup)
+    chains = Chains(hierarchy, target, sampler.chains, sampler.warmup, sampler.target_accept)
+    times.append(time.perf_counter())
+    chains.warm_up(functools.partial(progress, "warm-up"))
+    times.append(time.perf_counter())
+    draws, variables, mixing, found = _until_mixed(chains, target, sampler.counts, progress)
+    times.append(time.perf_counter())
+    rows = np.concatenate(draws.points.rows)
+    found = found._replace(
+        numerical_error=_numerical_error(chains, target, rows, sampler.resolution)
+    )
+    stages = ("preparing", "warm-up", "sampling", "checking")
+    seconds = dict(zip(stages, np.diff([*times, time.perf_counter()]).tolist(), strict=True))
+    constants = {
+        n: np.broadcast_to(v, rows.shape[:2])
+        for n, v in study.model.constants(study.scales).items()
+    }
+    priors = {name: effects.outline(prior) for name, prior in hierarchy.priors.items()}
+    return Run(
+        variables,
+        draws.statistics,
+        constants | target.coefficients(rows),
+        mixing,
+        found,
+        priors,
+        seconds,
+        {},
+    )
+
+
+def _held_out(target: Target, sampler: _Sampler, progress: Callable[..., None]) -> float:
+    """Return the log-likelihood with each trial judged by a posterior that did not see it."""
+    study, total, count = target.study, 0.0, target.study.options.folds or 0
+    groups = np.arange(study.sizes.size)
+    if study.sizes.min() < count:
+        return np.nan
+    for fold in range(count):
+        progress("cross-validating", fold, count)
+        seen, unseen = (
+            study.regrouped(
+                [study.members[g][(folds(study, g) == fold) == held] for g in groups],
+                groups,
+                0 * groups,
+            )
+            for held in (False, True)
+        )
+        run = _sampled(
+            Target(seen, sampler.priors, sampler.resolution, target), sampler, lambda *_: None
+        )
+        if run.status != "converged":
+            return np.nan
+        values = predictive.pointwise(unseen, run.coefficients, sampler.resolution)
+        total += (np.logaddexp.reduce(values) - np.log(len(values))).sum()
+    return total
+
+
+def _scored(
+    sampler: _Sampler, study: Study, progress: Callable[..., None] = lambda *_: None
+) -> Run:
+    target = Target(study, sampler.priors, sampler.resolution)
+    run = _sampled(target, sampler, progress)
+    if run.status == "converged" and sampler.compares:
+        run.scores.update(predictive.leave_one_out(study, run, sampler.resolution))
+    if run.status == "converged" and study.options.folds:
+        run.scores[columns.HELD_OUT] = _held_out(target, sampler, progress)
+    return run
+
+
+def _runs(
+    studies: Sequence[Study],
+    sampler: _Sampler,
+    scheduler: Any,
+    out: Path | None,
+    progress: Progress,
+) -> list[Run]:
+    """Sample each model, unless an earlier call finished that and kept it in `out`."""
+    kept, runs = {}, {}
+    for number, study in enumerate(studies):
+        # The user's own code and priors may have changed in ways that do not show.
+        if out is not None and not (study.model.runs_users_code or sampler.priors):
+            kept[number] = resuming.Finished(out, resuming.fingerprint(study, repr(sampler)))
+            for arrays in kept[number].parts():
+                runs[number] = Run.from_arrays(arrays)
+                progress(study.model.name, resuming.RESUMED, 1, 1)
+    left = [number for number in range(len(studies)) if number not in runs]
+    if scheduler is None:
+        reports = [functools.partial(progress, studies[number].model.name) for number in left]
+        found: Any = enumerate(
+            _scored(sampler, studies[n], own) for n, own in zip(left, reports, strict=True)
+        )
+    else:
+        found = cluster.run(scheduler, _scored, sampler, [studies[number] for number in left])
+    for index, run in found:
+        runs[number := left[index]] = run
+        progress(
+            studies[number].model.name,
+            kept[number].keep(0, run.arrays()) if number in kept else "done",
+            1,
+            1,
+        )
+    return [runs[number] for number in range(len(studies))]
+
+
+def run(table: Data, options: Mapping[str, Any], out: Path | None, progress: Progress) -> Posterior:
+    """Fit hierarchically, given the keywords of `jaxattn.fit`."""
+    asked = keywords.split(options)[0]
+    sampler = _Sampler.checked(asked)
+    studies = [
+        replace(each, links=effects.links(each)) for each in preparation.studies(table, options)
+    ]
+    sampler, optima, predictions = sampler._replace(compares=len(studies) > 1), {}, {}
+    with devices.float64(runs_users_code=any(study.model.runs_users_code for study in studies)):
+        hierarchies = (
+            sampler.hierarchy(Target(each, sampler.priors, sampler.resolution)) for each in studies
+        )
+        effects.check_names(sampler.priors, [name for each in hierarchies for name in each.priors])
+        runs = _runs(studies, sampler, asked["scheduler"], out, progress)
+        rows = distributions.sampled(np.arange(studies[0].trials.rt.size))
+        for study, own in zip(studies, runs, strict=True):
+            status = Status.CONVERGED if own.status == "converged" else Status.NOT_CONVERGED
+            medians = {label: np.median(each, axis=0) for label, each in own.coefficients.items()}
+            optima[study.model.name] = Estimates(np.full(study.sizes.size, status, object), medians)
+            if status == Status.CONVERGED:
+                predictions[study.model.name] = distributions.by_simulation(
+                    study, rows, medians, own.coefficients
+                )
+    findings = (line for study in studies for line in study.model.findings(study.terms, None))
+    return Posterior(
+        studies={study.model.name: study for study in studies},
+        optima=optima,
+        predictions=predictions,
+        lines=(*description.of_studies(studies), *findings),
+        runs=dict(zip(optima, runs, strict=True)),
+        resolution=sampler.resolution,
+        _given_priors=sampler.priors,
+    )
 
 
 def fit(
-    table: Data,
-    *,
-    boundary: str = "hyperbolic",
-    priors: Mapping[str, Any] | None = None,
-    shared: str | Sequence[str] | None = None,
-    chains: int = 4,
-    warmup: int = 200,
-    draws: int | None = None,
-    target_accept: float = 0.85,
-    seed: int = 0,
-    resolution: int = 1,
-    progress: Progress | None = None,
-    **options: Any,
+    table: Data, *, progress: Callable[[str, int, int], None] | None = None, **options: Any
 ) -> Posterior:
-    """Fit a hierarchical drift-diffusion model by NUTS, in float64 on all cores.
+    """Fit a hierarchical model by NUTS, in float64 on all cores.
 
-    Each group of `by` has its own coefficients, which are normal about the population's: on the
-    log scale for what is positive, and the logit for lapses. Bad input raises `ValueError`.
+    Each group of `by` has its own coefficients, which are normal about the population's on the
+    scale of a link. This is `jaxattn.fit` with `method="bayes"`, except that the default boundary is
+    the hyperbola alone. Bad input raises `ValueError`.
 
     Args:
         table: A DataFrame, a file, or several files, with a row for each trial.
-        boundary: constant, linear, exponential, hyperbolic or weibull.
-        priors: NumPyro distributions in place of the defaults, by the name of the variable,
-            as in "population_drift" and "spread_drift".
-        shared: Parameters, or coefficients such as "drift[value]", that all groups share.
-        chains: How many chains to run.
-        warmup: The draws of each chain that only tune the sampler.
-        draws: The draws to keep from each chain. By default it takes from 500 to 4,000, and
-            stops once R-hat and the effective sample sizes pass.
-        target_accept: The rate of acceptance to tune for. Higher is slower and safer.
-        seed: That of the sampler.
-        resolution: That of the solver.
         progress: Called with a stage, and the finished and total draws.
-        **options: Those of `jaxattn.fit` for the data and the model, such as `by` and `drift`.
+        **options: Those of `jaxattn.fit`, such as `by`, `priors`, `correlated` and `chains`.
     """
-    _check_options(boundary, options)
-    _check_sampler(chains, warmup, draws, target_accept, seed, resolution)
-    report, times = progress or (lambda *_: None), [time.perf_counter()]
-    study = workflow.prepare(table, boundary=boundary, **options)
-    with jax.enable_x64(True):
-        free = parameters.free_parameters(study, [*map(as_label, as_names(shared))], priors or {})
-        likelihood = Likelihood(study, free, resolution)
-        sampler = Chains(Hierarchy(free, study.sizes.size), likelihood, chains, seed)
-        times.append(time.perf_counter())
-        sampler.warm_up(warmup, target_accept, functools.partial(report, "warm-up"))
-        times.append(time.perf_counter())
-        counts = _AUTOMATIC_DRAWS if draws is None else (draws,)
-        run, found = _sample(sampler, likelihood, counts, report)
-        times.append(time.perf_counter())
-        found = found._replace(numerical_error=_numerical_error(sampler, run))
-    stages = ("preparing", "warm-up", "sampling", "checking")
-    seconds = dict(zip(stages, np.diff([*times, time.perf_counter()]).tolist(), strict=True))
-    return Posterior(found, seconds, run)
+    if options.get("method") not in (None, "bayes"):
+        raise InputError("A Bayesian fit does not take method. It samples the solved likelihood.")
+    options, out = catalogue.with_one_boundary(options) | {"method": "bayes"}, options.get("out")
+    report = progress or (lambda *_: None)
+    return files.saved(
+        lambda: run(table, options, out and Path(out), lambda _, *rest: report(*rest)), options
+    )

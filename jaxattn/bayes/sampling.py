@@ -1,6 +1,8 @@
-"""NumPyro's NUTS in the guide's coordinates, with a chain on each core.
+"""NumPyro's NUTS in our coordinates, with a chain on each core.
 
-The chains pool their warm-up: they share one guide and one step size, both fixed from then on.
+NUTS is that of Hoffman and Gelman (2014), with their dual averaging of the step size. The
+coordinates take the place of a mass matrix. The chains tune them together in the warm-up, and end
+it with one step size.
 """
 
 import functools
@@ -9,34 +11,44 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from numpyro.infer import hmc_util
+from numpyro.infer.hmc import HMCState, hmc
+from numpyro.infer.util import ParamInfo
 
 from jaxattn._numerics.devices import cores
-from jaxattn.bayes import guides
-from jaxattn.bayes.hierarchy import Guide, Hierarchy, Point
-from jaxattn.bayes.likelihood import Blocks, Likelihood
+from jaxattn.bayes import approximation
+from jaxattn.bayes.hierarchy import Hierarchy, Point, Reparameterisation
+from jaxattn.bayes.target import Target
 from jaxattn.fitting.compiling import compiler_options
+from jaxattn.fitting.likelihood import Packed
+from jaxattn.models.timing import ALLOW_LAPSES
+from jaxattn.tables.table import InputError
 
-MOST_DEPTH = 9
-_UNKNOWN = 1e30  # a potential so high that any valid position replaces it
-_ROUND = 5  # draws of each chain between changes of the step size
-_WINDOW_ENDS = (0.075, 0.375, 0.775)  # shares of the warm-up: to settle, to refit and to bend
-
-
-class _State(NamedTuple):
-    position: Any
-    potential: Any
-    gradient: Any
+_MOST_DEPTH = 9
+_WINDOW_ENDS = (0.075, 0.375, 0.75)  # shares of the warm-up: to settle, to refit and to bend
+_DRAWS_AT_ONCE = 25
 
 
 class Draws(NamedTuple):
-    """Points and the sampler's statistics, by chain and draw."""
+    """The sampler's states and what they stand for, by chain and draw."""
 
+    states: HMCState
     points: Point
-    statistics: dict[str, Any]
+
+    @property
+    def statistics(self) -> dict[str, np.ndarray]:
+        """Under ArviZ's names."""
+        states = self.states
+        return {
+            "diverging": states.diverging,
+            "acceptance_rate": states.accept_prob,
+            "energy": states.energy,
+            "lp": -states.potential_energy,
+            "n_steps": states.num_steps,
+            "tree_depth": np.ceil(np.log2(states.num_steps + 1)).astype(int),
+            "step_size": states.adapt_state.step_size,
+        }
 
 
 def in_threads(function: Callable[..., Any], items: Iterable[Any]) -> list[Any]:
@@ -61,137 +73,140 @@ def joined(parts: Iterable[Any], join: Callable[..., Any] = np.concatenate, axis
     return jax.tree.map(lambda *leaves: join(leaves, axis=axis), *parts)
 
 
-def _transition(
-    hierarchy: Hierarchy,
-    likelihood: Likelihood,
-    blocks: Blocks,
-    guide: Guide,
-    state: _State,
-    momentum: Array,
-    seed: Array,
-    step_size: Array,
-    depth: Array,
-) -> tuple[_State, Draws]:
-    def log_likelihood(rows: Array) -> Array:
-        fixed = lax.stop_gradient(rows)
-        value, gradient = likelihood.totals(fixed, blocks)
-        return value.sum() + (gradient * (rows - fixed)).sum()
-
-    def potential(position: Array) -> Array:
-        return hierarchy.potential(position, guide, log_likelihood)[0]
-
-    kinetic = hmc_util.euclidean_kinetic_energy
-    tree = hmc_util.build_tree(
-        hmc_util.velocity_verlet(potential, kinetic)[1],
-        kinetic,
-        hmc_util.IntegratorState(state.position, momentum, state.potential, state.gradient),
-        jnp.ones(hierarchy.size),
-        step_size,
-        jax.random.key(seed),
-        max_tree_depth=(depth, MOST_DEPTH),
-    )
-    statistics = {
-        "diverging": tree.diverging,
-        "acceptance_rate": tree.sum_accept_probs / tree.num_proposals,
-        "energy": tree.z_proposal_energy,
-        "lp": -tree.z_proposal_pe,
-        "n_steps": tree.num_proposals,
-        "tree_depth": tree.depth,
-        "step_size": step_size,
-    }
-    state = _State(tree.z_proposal, tree.z_proposal_pe, tree.z_proposal_grad)
-    return state, Draws(hierarchy.point(state.position, guide), statistics)
-
-
 class Chains:
     """Markov chains, which start twice as far apart as the approximate posterior is wide."""
 
-    def __init__(self, hierarchy: Hierarchy, likelihood: Likelihood, count: int, seed: int) -> None:
-        self._hierarchy, self._randoms = hierarchy, np.random.default_rng(seed).spawn(count)
-        self._guide, zeros = guides.blank(hierarchy), np.zeros(hierarchy.size)
-        self.step_size = hierarchy.size**-0.25
-        blocks, study = likelihood.blocks, likelihood.study
+    def __init__(
+        self, hierarchy: Hierarchy, target: Target, count: int, warmup: int, acceptance: float
+    ) -> None:
+        self._hierarchy, self._target, self._warmup = hierarchy, target, warmup
+        blank, zeros = approximation.blank(hierarchy), np.zeros(hierarchy.size)
+        initial, sample = hmc(potential_fn_gen=self._potential_in, algo="NUTS")
+        state = initial(
+            ParamInfo(zeros, np.zeros(()), zeros),
+            warmup,
+            step_size=hierarchy.size**-0.25,
+            adapt_mass_matrix=False,
+            target_accept_prob=acceptance,
+            max_tree_depth=_MOST_DEPTH,
+            model_args=(blank, target.packed),
+            rng_key=jax.random.PRNGKey(0),
+        )
+        state = jax.tree.map(np.asarray, state)
 
-        def prepare_guide() -> None:
-            totals = compiled(likelihood.totals, self._guide.slope, blocks)
-            self.totals = lambda rows: totals(rows, blocks)
-            at_centre = compiled(functools.partial(guides.marginal, hierarchy), self._guide)
-            self._guide = guides.laplace(study, hierarchy, self.totals, at_centre)
+        def transition(state: HMCState, coordinates: Reparameterisation, packed: Packed) -> Draws:
+            state = sample(state, (coordinates, packed))
+            return Draws(state, hierarchy.point(state.z, coordinates))
+
+        def prepare_coordinates() -> None:
+            totals = compiled(target.totals, blank.slope, target.packed)
+            self.totals = lambda rows: totals(rows, target.packed)
+            self._stand_in = compiled(
+                functools.partial(approximation.potential, hierarchy), zeros, blank, blank
+            )
+            self._coordinates = approximation.laplace(
+                target, hierarchy, self.totals, self._stand_in
+            )
 
         def prepare_transition() -> None:
-            examples = (blocks, self._guide, _State(zeros, 0.0, zeros), zeros, 0, 0.0, 0)
-            transition = compiled(functools.partial(_transition, hierarchy, likelihood), *examples)
-            self._transition = functools.partial(transition, blocks)
+            self._transition = compiled(transition, state, blank, target.packed)
 
-        likelihood.totals.trace(self._guide.slope, blocks)
-        in_threads(lambda prepare: prepare(), (prepare_guide, prepare_transition))
-        self._states = [self._at(2 * random.normal(size=zeros.size)) for random in self._randoms]
+        target.totals.trace(blank.slope, target.packed)
+        in_threads(lambda prepare: prepare(), (prepare_coordinates, prepare_transition))
+        self._states = [
+            self._moved(
+                state._replace(rng_key=random.integers(2**32, size=2, dtype=np.uint32)),
+                2 * random.normal(size=zeros.size),
+            )
+            for random in np.random.default_rng(target.study.options.seed).spawn(count)
+        ]
 
-    def _at(self, position: np.ndarray) -> _State:
-        """Evaluate a position by a step of size 0, and draw it in if it is far out or invalid."""
-        zeros = np.zeros_like(position)
+    def _potential_in(
+        self, coordinates: Reparameterisation, packed: Packed
+    ) -> Callable[[Array], Array]:
+        def log_likelihood(rows: Array) -> Array:
+            fixed = lax.stop_gradient(rows)
+            value, gradient = self._target.totals(fixed, packed)
+            return value.sum() + (gradient * (rows - fixed)).sum()
 
-        def evaluate(position: np.ndarray) -> _State:
-            return self._transition(
-                self._guide, _State(position, _UNKNOWN, zeros), zeros, 0, 0.0, 1
-            )[0]
+        return lambda position: self._hierarchy.potential(position, coordinates, log_likelihood)[0]
 
-        highest = min(evaluate(zeros).potential + 4 * position.size + 20, _UNKNOWN / 2)
-        for shrinking in 0.7 ** np.arange(30):
-            if (state := evaluate(shrinking * position)).potential < highest:
-                return state
-        raise ValueError(
+    def _evaluate(self, position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the potential and its gradient, from parts that are compiled already."""
+        own = self._coordinates
+        rows = self._stand_in(position, own, own)[0][1].rows
+        value, slope = self.totals(rows)
+        (potential, _), (gradient, _) = self._stand_in(
+            position, own, own._replace(slope=slope, curvature=0 * own.curvature)
+        )
+        return np.asarray(potential + (rows * slope).sum() - value.sum()), gradient
+
+    def _moved(self, state: HMCState, position: np.ndarray) -> HMCState:
+        """Put a chain at a position, which is drawn in if it is far out or invalid."""
+        with np.errstate(invalid="ignore"):
+            highest = np.fmin(self._evaluate(0 * position)[0] + 4 * position.size + 20, np.inf)
+            for shrinking in 0.7 ** np.arange(30):
+                potential, gradient = self._evaluate(shrinking * position)
+                if potential < highest and np.isfinite(gradient).all():
+                    return state._replace(
+                        z=shrinking * position, potential_energy=potential, z_grad=gradient
+                    )
+        raise InputError(
             "No starting point has a finite density. Check that the priors allow values that "
-            "could give these trials, or allow for lapses."
+            f"could give these trials. {ALLOW_LAPSES}"
         )
 
-    def _advance(self, count: int, chain: int) -> tuple[_State, Draws]:
-        random, draws = self._randoms[chain], []
+    def _advance(self, count: int, chain: int) -> Draws:
+        draws = []
         for _ in range(count):
-            momentum, seed = random.normal(size=self._hierarchy.size), int(random.integers(2**62))
-            self._states[chain], draw = self._transition(
-                self._guide, self._states[chain], momentum, seed, self.step_size, MOST_DEPTH
+            draws.append(
+                self._transition(self._states[chain], self._coordinates, self._target.packed)
             )
-            draws.append((self._states[chain], draw))
+            self._states[chain] = draws[-1].states
         return joined(draws, np.stack, 0)
 
-    def _advance_all(self, count: int) -> tuple[_State, Draws]:
-        chains = in_threads(functools.partial(self._advance, count), range(len(self._states)))
-        return joined(chains, np.stack, 0)
-
     def draw(self, count: int) -> Draws:
-        """Take this many more draws from each chain."""
-        return self._advance_all(count)[1]
+        """Take this many more draws from each chain, or fewer, so that progress shows."""
+        advance = functools.partial(self._advance, min(count, _DRAWS_AT_ONCE))
+        return joined(in_threads(advance, range(len(self._states))), np.stack, 0)
 
-    def _bend(self, states: _State) -> None:
-        positions, gradients = np.concatenate(states.position), np.concatenate(states.gradient)
-        self._guide = guides.bent(self._guide, positions, gradients)
-        shift, left, right = self._guide.bend
-        moves = states.position[:, -1] - shift
-        self._states = [self._at(move / np.where(move < 0, left, right)) for move in moves]
+    def scale_step(self, factor: float) -> None:
+        """Give all the chains a multiple of their geometric mean step size."""
+        step = factor * np.exp(
+            np.mean([np.log(state.adapt_state.step_size) for state in self._states])
+        )
+        self._states = [
+            s._replace(adapt_state=s.adapt_state._replace(step_size=step)) for s in self._states
+        ]
 
-    def _refit(self, points: Point) -> None:
-        top, rows = (np.concatenate(each) for each in (points.top, points.rows))
+    def _bend(self, draws: Draws) -> None:
+        positions, gradients = np.concatenate(draws.states.z), np.concatenate(draws.states.z_grad)
+        self._coordinates = approximation.bent(self._coordinates, positions, gradients)
+        shift, left, right = self._coordinates.bend
+        self._states = [
+            self._moved(s, (s.z - shift) / np.where(s.z < shift, left, right)) for s in self._states
+        ]
+
+    def _refit(self, draws: Draws) -> None:
+        top, rows = (np.concatenate(each) for each in (draws.points.top, draws.points.rows))
         gradients = np.array(in_threads(lambda draw: self.totals(draw)[1], rows))
-        self._guide = guide = guides.refitted(self._guide, self._hierarchy, top, rows, gradients)
+        self._coordinates = own = approximation.refitted(
+            self._coordinates, self._hierarchy, top, rows, gradients
+        )
         for chain, state in enumerate(self._states):
-            standard = np.linalg.solve(guide.root, points.top[chain, -1] - guide.centre)
-            self._states[chain] = self._at(np.r_[standard, state.position[standard.size :]])
+            standard = np.linalg.solve(own.root, draws.points.top[chain, -1] - own.centre)
+            self._states[chain] = self._moved(state, np.r_[standard, state.z[standard.size :]])
 
-    def warm_up(self, count: int, acceptance: float, progress: Callable[[int, int], None]) -> None:
-        """Tune the guide and the step size."""
-        rounds, window = -(-count // _ROUND), []
-        ends = [round(share * rounds) for share in _WINDOW_ENDS]
-        for finished in range(1, rounds + 1):
-            states, draws = self._advance_all(_ROUND)
-            window.append((states, draws.points))
-            # The rate of rejection grows as the square of the step size.
-            rejection = max(1 - draws.statistics["acceptance_rate"].mean(), 1e-3)
-            change = np.clip((1 - acceptance - rejection) / (1 - acceptance), -2, 1)
-            self.step_size *= float(np.exp(change / (1 + len(window))))
-            if finished == ends[1]:
-                self._refit(joined(window)[1])
-            elif finished == ends[2]:
-                self._bend(joined(window)[0])
-            window = [] if finished in ends else window
-            progress(min(finished * _ROUND, count), count)
+    def warm_up(self, progress: Callable[[int, int], None]) -> None:
+        """Tune the coordinates and the step size."""
+        taken = 0
+        for share, tune in zip(
+            (*_WINDOW_ENDS, 1), (None, self._refit, self._bend, None), strict=True
+        ):
+            window = []
+            while left := round(share * self._warmup) - taken:
+                window.append(self.draw(left))
+                progress(taken := taken + window[-1].points.top.shape[1], self._warmup)
+            if tune:
+                tune(joined(window))
+        self.scale_step(1)

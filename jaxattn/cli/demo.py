@@ -70,9 +70,10 @@ def command(
     """Fit a simulated study, and compare the estimates with the truth."""
     from jaxattn import workflow
     from jaxattn.cli import display
+    from jaxattn.report.files import OUTPUT_FILES, render
     from jaxattn.tables import writing
 
-    out, names = out or _unused_folder(), (_DATA_FILE, *workflow.OUTPUT_FILES)
+    out, names = out or _unused_folder(), (_DATA_FILE, *OUTPUT_FILES)
     with reporting_bad_input():
         writing.check_destination(out, names, overwrite)
         configure_jax(no_cache)
@@ -101,6 +102,6 @@ def command(
             for subject, true in truth.iterrows()
         ]
         display.show_table("Recovered (true) values", ["subject", *truth], rows)
-        files = {_DATA_FILE: writing.csv_bytes(trials), **workflow.render(fits, _TITLE)}
+        files = {_DATA_FILE: writing.csv_bytes(trials), **render(fits, _TITLE)}
         writing.write_files(out, files, overwrite, outdated=names)
         display.say_written(out, list(files))

@@ -1,7 +1,8 @@
 """Progress and reports in the terminal. Users' text is never read as markup."""
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from rich import box, progress
@@ -11,10 +12,12 @@ from rich.table import Table
 from rich.text import Text
 
 from jaxattn.cli.common import printable
-from jaxattn.fitting.dry_run import DryRun
-from jaxattn.fitting.results import Fits
-from jaxattn.fitting.search import Progress
-from jaxattn.report import content
+from jaxattn.cli.interrupts import advising
+from jaxattn.fitting import resuming
+from jaxattn.fitting.keywords import Progress
+from jaxattn.fitting.results.dry_run import DryRun
+from jaxattn.fitting.results.results import Results
+from jaxattn.tables.markup import Grid
 from jaxattn.tables.table import listing
 
 _MOST_ROWS, _MOST_PROBLEMS = 40, 25
@@ -46,7 +49,7 @@ def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]])
 
 @contextmanager
 def showing_progress() -> Iterator[Progress]:
-    """Show a bar for each boundary on a terminal, and a line for each step in a log."""
+    """Show a bar for each model on a terminal, and a line for each step in a log."""
     console = Console(stderr=True)
     columns = (
         progress.SpinnerColumn(),
@@ -57,26 +60,31 @@ def showing_progress() -> Iterator[Progress]:
     )
     bars = progress.Progress(*columns, console=console, transient=True)
     tasks: dict[str, progress.TaskID] = {}
-    logged: set[tuple[str, str]] = set()
+    logged: dict[tuple[str, str], float] = {}
 
-    def update(boundary: str, stage: str, finished: int, total: int) -> None:
+    def update(name: str, stage: str, finished: int, total: int) -> None:
+        if stage in (resuming.KEPT, resuming.RESUMED) and not advised:
+            advised.append(stack.enter_context(advising("The same command will resume the fit.")))
+        # A log gets each stage once, each part that is kept, and a sign of life twice a minute.
+        is_new = (name, stage) not in logged or time.monotonic() > max(logged.values()) + 30
+        is_due = (is_new or stage == resuming.KEPT) and stage != "done" and not console.is_terminal
+        if is_due or stage in (resuming.RESUMED, resuming.NOT_KEPT):
+            logged[name, stage] = time.monotonic()
+            counts = f" ({finished:,} of {total:,})" if finished else ""
+            console.print(Text(printable(f"{name}: {stage}{counts}")), soft_wrap=True)
         if console.is_terminal:
             bars.start()
-            if boundary not in tasks:
-                tasks[boundary] = bars.add_task(boundary, total=total, stage=stage)
-            bars.update(tasks[boundary], completed=finished, stage=stage)
-        elif stage != "done" and (boundary, stage) not in logged:
-            logged.add((boundary, stage))
-            console.print(f"{boundary}: {stage}", highlight=False)
+            if name not in tasks:
+                tasks[name] = bars.add_task(name, total=total, stage=stage)
+            bars.update(tasks[name], completed=finished, total=total, stage=stage)
 
-    try:
+    advised: list[None] = []
+    with ExitStack() as stack:
+        stack.callback(lambda: tasks and bars.stop())
         yield update
-    finally:
-        if tasks:
-            bars.stop()
 
 
-def _show_in_parts(grid: content.Grid) -> None:
+def _show_in_parts(grid: Grid) -> None:
     """Print a table in as many parts as it takes for no number to be folded."""
     widths = [
         max(map(cell_len, column)) + 3 for column in zip(grid.header, *grid.rows, strict=True)
@@ -96,14 +104,15 @@ def _show_in_parts(grid: content.Grid) -> None:
             say(f"and {len(rest):,} more, in report.html")
 
 
-def report(fits: Fits) -> None:
-    """Print what was fitted, the comparison of boundaries, the estimates, and any trouble."""
-    for line in fits.description():
+def report(fits: Results) -> None:
+    """Print what was fitted, the comparison of models, the estimates, and any trouble."""
+    account = fits.account()
+    for line in account.lines:
         say(line)
-    for grid in (content.comparison(fits), *content.estimates(fits)):
+    for grid in (*account.comparison, *account.estimates):
         _show_in_parts(grid)
-    say(f"\n{content.tally(fits)}")
-    for text, grave in content.problems(fits, _MOST_PROBLEMS):
+    say(f"\n{account.tally}")
+    for text, grave in account.first_problems(_MOST_PROBLEMS):
         say(text, "bold yellow" if grave else "")
 
 

@@ -11,13 +11,13 @@ import pandas as pd
 
 from jaxattn import ddm, stopping
 from jaxattn.cli.common import require_positive
-from jaxattn.fitting.families import FAMILIES
-from jaxattn.fitting.options import METHODS
-from jaxattn.fitting.settings import flag
+from jaxattn.models.diffusion.boundaries import FAMILIES
+from jaxattn.models.parameters import flag
 from jaxattn.tables import writing
 from jaxattn.tables.table import MOST_ROWS, InputError, counted, listing
 
 OUTPUT_FILES = ("trials.png", "trials.txt", "trials.csv")
+METHODS = ("exact", "paths")
 _EXAMPLES, _EXAMPLE_TIMES = 12, 500
 
 

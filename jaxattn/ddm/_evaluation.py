@@ -35,11 +35,11 @@ from jaxattn._numerics.checks import (
 )
 from jaxattn._numerics.estimate import Estimate
 from jaxattn._numerics.functions import PlainFunction, refreshed
+from jaxattn._numerics.lapses import Overlay
 from jaxattn.ddm import _curved, _responses
 from jaxattn.ddm._distribution import DecisionTimes, shared_edges
 from jaxattn.ddm._passage import Passage
 from jaxattn.ddm._process import is_valid
-from jaxattn.ddm._responses import Overlay
 from jaxattn.ddm._spreads import Tilt
 from jaxattn.ddm._user_boundary import UserBoundary
 

@@ -4,9 +4,7 @@ A lapse is a response at one of `LapseTimes`, with either choice equally likely.
 here works on vectors, and returns values with their errors.
 """
 
-import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -15,33 +13,16 @@ from jaxattn._numerics import draws
 from jaxattn._numerics.arrays import chunked_map, common_shape, frozen
 from jaxattn._numerics.checks import spoil
 from jaxattn._numerics.estimate import Estimate
+from jaxattn._numerics.lapses import Overlay, with_lapses
 from jaxattn.ddm import _spreads
 from jaxattn.ddm._distribution import DecisionTimes
-from jaxattn.ddm._lapses import LapseTimes
 from jaxattn.ddm._mesh import EARLIEST, LATEST
 from jaxattn.ddm._passage import Passage
 from jaxattn.ddm._spreads import Tilt
 
-if TYPE_CHECKING:
-    from jaxattn.ddm.model import DDM
-
 EITHER = 2
 UNDECIDED = -1
 _DRAWS_AT_ONCE = 8192  # so that the work stays in the cache
-
-
-class Overlay(NamedTuple):
-    """What turns a decision into a response."""
-
-    non_decision: Array
-    lapse: Array
-    lapse_times: LapseTimes
-    non_decision_range: Array | None
-
-    @classmethod
-    def of(cls, model: "DDM") -> "Overlay":
-        lapse_times = LapseTimes(model.lapse_max, model.lapse_tail)
-        return cls(model.non_decision, model.lapse, lapse_times, model.non_decision_range)
 
 
 def is_missing(rt: Array, choice: Array) -> Array:
@@ -74,28 +55,6 @@ def log_density(
         terms = _over_delays(passage, drift, t, overlay.non_decision_range, side)[1]
         decisions = _spreads.average(terms)
     return with_lapses(decisions, overlay, rt) if lapses else decisions
-
-
-def with_lapses(decisions: Estimate, overlay: Overlay, rt: Array) -> Estimate:
-    """Mix the lapses into a log density."""
-    decided, error = decisions
-    # The lapse rate enters as a factor, not through its log, to keep its gradient at 0 and 1.
-    stray = overlay.lapse_times.log_density(rt) - math.log(2)
-    shift = lax.stop_gradient(
-        jnp.maximum(decided + jnp.log1p(-overlay.lapse), stray + jnp.log(overlay.lapse))
-    )
-    possible = ~jnp.isneginf(shift)
-    shift = jnp.where(possible, shift, 0)
-    ceiling = 0.25 * jnp.log(jnp.finfo(rt.dtype).max)
-
-    def mixture(decided: Array) -> Array:
-        parts = [jnp.exp(jnp.minimum(part - shift, ceiling)) for part in (decided, stray)]
-        total = (1 - overlay.lapse) * parts[0] + overlay.lapse * parts[1]
-        return jnp.log(jnp.where(possible, total, 1))
-
-    value = mixture(decided)
-    error = lax.stop_gradient(mixture(decided + error) - value)
-    return Estimate(jnp.where(possible, shift + value, -jnp.inf), error)
 
 
 def _mix(decided: Array, stray: Array | float, overlay: Overlay, choice: Array) -> Array:

@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from jaxattn._numerics.arrays import Tree, cast, common_dtype, frozen
 from jaxattn._numerics.estimate import Estimate
+from jaxattn._numerics.lapses import Overlay, with_lapses
 from jaxattn.ddm import _marching, _parts, _responses
 from jaxattn.ddm._course import Trials
 from jaxattn.ddm._evaluation import Outcome, guarded, harmless, refined, tolerance
@@ -61,8 +62,8 @@ def log_density(model: "DDM", resolution: int, rt: Array, choice: Array) -> tupl
     decided = _decisions(
         Process.of(model).without(missing), rt - model.non_decision, side, True, resolution
     )
-    overlay = _responses.Overlay.of(model)
-    value, error = _responses.with_lapses(decided, overlay, rt)
+    overlay = Overlay.of(model)
+    value, error = with_lapses(decided, overlay, rt)
     return Outcome(value, _strain(error, value)), missing
 
 
@@ -74,7 +75,7 @@ def survival(model: "DDM", resolution: int, rt: Array) -> tuple[Outcome, Array]:
     value, error = _decisions(process, t, jnp.ones((), rt.dtype), False, resolution)
     value -= lax.stop_gradient(jnp.maximum(value, 0))
     waiting = (1 - model.lapse) * jnp.exp(value)
-    total = waiting + model.lapse * _responses.Overlay.of(model).lapse_times.around(rt)[1]
+    total = waiting + model.lapse * Overlay.of(model).lapse_times.around(rt)[1]
     error *= jnp.where(waiting > 0, waiting / total, 0)
     return Outcome(total, _strain(error, jnp.log(total))), missing
 

@@ -12,6 +12,7 @@ from jaxattn._numerics import draws
 from jaxattn._numerics.arrays import Tree, cast, chunked_map, common_dtype
 from jaxattn._numerics.checks import spoil, whole_number
 from jaxattn._numerics.estimate import Estimate
+from jaxattn._numerics.lapses import Overlay, with_lapses
 from jaxattn.ddm import _bridges, _parts, _responses
 from jaxattn.ddm._evaluation import harmless
 from jaxattn.ddm._process import Process, is_valid, with_fresh_functions
@@ -63,8 +64,8 @@ def estimate(seed: Array, model: DDM, rt: Array, choice: Array, paths: int, step
         jnp.where(possible[..., 0], top.max(-1) + jnp.log(total / count), -jnp.inf),
         jnp.where(possible[..., 0], lax.stop_gradient(error), 0),
     )
-    overlay = _responses.Overlay.of(model)
-    value, error = _responses.with_lapses(decisions, overlay, rt)
+    overlay = Overlay.of(model)
+    value, error = with_lapses(decisions, overlay, rt)
     value = spoil(value, ~is_valid(given), (given.start, given.noise, given.non_decision))
     return Estimate(jnp.where(missing, jnp.nan, value), error)
 

@@ -14,9 +14,10 @@ from jax.typing import ArrayLike
 from jaxattn._numerics import draws
 from jaxattn._numerics.arrays import Tree, as_parameter, cast, common_dtype
 from jaxattn._numerics.checks import Requirement, enforce, on_host, spoil
+from jaxattn._numerics.lapses import Overlay
 from jaxattn.ddm import _parts, _stepping
 from jaxattn.ddm._process import Process, is_valid, with_fresh_functions
-from jaxattn.ddm._responses import UNDECIDED, Overlay
+from jaxattn.ddm._responses import UNDECIDED
 from jaxattn.ddm._stepping import Clock, Walk
 from jaxattn.ddm.model import DDM
 

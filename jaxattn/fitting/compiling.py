@@ -28,7 +28,7 @@ def compiler_options() -> dict[str, Any]:
 
 
 @functools.cache
-def _code_digest() -> str:
+def code_digest() -> str:
     digest = hashlib.sha256(f"{jax.__version__} {equinox.__version__}".encode())
     for source in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(source.read_bytes())
@@ -43,11 +43,11 @@ def _cache_folder() -> Path | None:
 
 
 def _trace_file(folder: Path, name: str) -> Path:
-    key = hashlib.sha256(f"{name} {jax.default_backend()} {_code_digest()}".encode())
+    key = hashlib.sha256(f"{name} {jax.default_backend()} {code_digest()}".encode())
     return folder / f"jaxattn-{key.hexdigest()}.trace"
 
 
-def _remembered(function: Any, inputs: Sequence[jax.ShapeDtypeStruct], file: Path) -> Any:
+def _remembered(function: Any, inputs: Sequence[Any], file: Path) -> Any:
     """Return the function as read from `file`, which is written anew if absent or damaged."""
     with contextlib.suppress(OSError):
         checksum, _, program = file.read_bytes().partition(b"\n")
@@ -61,7 +61,7 @@ def _remembered(function: Any, inputs: Sequence[jax.ShapeDtypeStruct], file: Pat
 
 
 def compile_kernel(
-    name: str | None, function: Callable[..., Any], inputs: Sequence[jax.ShapeDtypeStruct]
+    name: str | None, function: Callable[..., Any], inputs: Sequence[Any]
 ) -> Callable[..., Any]:
     """Compile a function. `name` must tell it from every other kernel, or be None."""
     jitted = jax.jit(function)

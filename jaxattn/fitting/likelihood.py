@@ -1,268 +1,265 @@
-"""A study's likelihood at many points at once, on all cores."""
+"""The one likelihood, for maximum likelihood, NUTS and the user's own pipelines.
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+It has two stages. `solver_inputs` is small, and takes coefficients to each trial's values.
+`log_likelihoods` is costly, and never sees a formula, so one compilation serves many studies.
+"""
+
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import chex
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float, Int
 
-from jaxattn._numerics import devices, optimiser
-from jaxattn.fitting import kernels, spline
-from jaxattn.fitting.families import FAMILIES
-from jaxattn.fitting.family import Family
-from jaxattn.fitting.kernels import Kind, Lanes
-from jaxattn.fitting.layout import Layout
-from jaxattn.fitting.observation import Observation
-from jaxattn.fitting.terms import without_dust
+from jaxattn._numerics.arrays import chunked_map, namespace, without_dust
+from jaxattn._numerics.estimate import Estimate
+from jaxattn._numerics.recording import Conditions
+from jaxattn.fitting.data import blocks as packing
+from jaxattn.fitting.data.blocks import Blocks, Observation
+from jaxattn.fitting.data.study import Study
+from jaxattn.models.design import Design
+from jaxattn.models.parameters import Support
+from jaxattn.models.protocol import Values
+from jaxattn.models.specification import Specification
+from jaxattn.models.timing import DELAYS
+from jaxattn.tables.table import listing
 
-_CORES = devices.cores()
-_TRIALS_PER_TASK = 1 << 16
-
-
-class Totals(NamedTuple):
-    """Log-likelihoods and their gradients. The last three fields are for simulated ones."""
-
-    value: np.ndarray
-    gradient: np.ndarray
-    variance: np.ndarray
-    peak: np.ndarray  # the highest log density of any one trial
-    worst_error: np.ndarray  # likewise, of its standard error
+# By parameter. The first axis has a row for each trial, or one for them all.
+Coefficients = Mapping[str, Float[Array | np.ndarray, "#trial coefficient"]]
+_BLOCKS_AT_ONCE = 16
 
 
-class Workers:
-    """The threads that compile and run a study's kernels."""
+class Structure(NamedTuple):
+    """All that the first stage is compiled for, apart from shapes."""
 
-    def __init__(self) -> None:
-        # XLA compiles on several cores itself; a second thread fills the gaps while one traces.
-        self.compilers, self.runners = (
-            ThreadPoolExecutor(min(_CORES, 2)),
-            ThreadPoolExecutor(_CORES),
+    model: Specification
+    labels: dict[str, tuple[str, ...]]  # of the formulas' coefficients
+    links: Mapping[str, Support] | None  # as in `Study`
+    bounds: Mapping[str, tuple[Any, Any]]  # a trial on which a formula leaves these is NaN
+
+    @classmethod
+    def of(
+        cls, study: Study, model: Specification | None = None, *, bounded: bool = False
+    ) -> "Structure":
+        labels = {name: study.terms[name].labels for name in study.model.formulas}
+        bounds = {n: ends for n, ends in study.options.bounds.items() if bounded and n in labels}
+        return cls(model or study.model, labels, study.links, bounds)
+
+
+class Covariates(NamedTuple):
+    """What the first stage reads of some trials."""
+
+    matrices: dict[str, Any]
+    data: dict[str, Any]
+    sign: Any
+
+    @classmethod
+    def of(cls, design: Design) -> "Covariates":
+        matrices = {name: t.matrix for name, t in design.terms.items() if t.matrix is not None}
+        return cls(matrices, design.data, design.sign)
+
+
+class Packed(NamedTuple):
+    """The trials as the device holds them."""
+
+    record: dict[str, Any]  # as in `Blocks`
+    group: Int[Array, " block"]
+    # A sequence is a block's own trials or, if their order matters, all those of its group.
+    sequences: Covariates
+    sequence: Int[Array, " block"]
+    position: Int[Array, "block slot"] | None  # in that group
+
+    @classmethod
+    def of(cls, study: Study, model: Specification, blocks: Blocks) -> "Packed":
+        record = {name: each.astype(float) for name, each in blocks.record.items()}
+        if model.exchangeable:
+            source, rows, sequence = study, blocks.rows, np.arange(len(blocks.rows))
+            position, shared = None, model.per_solve
+        else:
+            source, sequence = study.origin.study, study.origin.numbers[blocks.group]
+            rows, shared = packing.padded(source.members), set()
+            position = study.design.position[blocks.rows]  # type: ignore[index]
+        matrices, data, sign = Covariates.of(source.design)
+        matrices, data = (
+            {name: each[rows[:, :1] if name in shared else rows] for name, each in arrays.items()}
+            for arrays in (matrices, data)
         )
-        self._kernels: dict[Kind, Future[Callable[..., Any]]] = {}
-
-    def compile(self, kind: Kind) -> Future[Callable[..., Any]]:
-        """Start compiling a kernel, unless that has begun already."""
-        if kind not in self._kernels:
-            self._kernels[kind] = self.compilers.submit(kernels.compiled, kind)
-        return self._kernels[kind]
+        groups = source.design.group_of_trial[rows[:, :1]]
+        data |= {name: each[groups] for name, each in model.constants(source.scales).items()}
+        sequences = Covariates(matrices, data, None if sign is None else sign[rows])
+        return cls(record, blocks.group, sequences, sequence, position)
 
 
-@contextmanager
-def workers() -> Iterator[Workers]:
-    """Start the threads. An interruption drops what they have not begun, and waits for none."""
-    started = Workers()
-    wait = True
-    try:
-        yield started
-    except KeyboardInterrupt:
-        wait = False
-        raise
-    finally:
-        for pool in (started.compilers, started.runners):
-            pool.shutdown(wait, cancel_futures=True)
+def parameter_values(
+    structure: Structure, coefficients: Coefficients, trials: Covariates
+) -> dict[str, Any]:
+    """Return each parameter's value on each trial, and the formulas' coefficients."""
+    xp, values = namespace((coefficients, trials)), {}
+    for parameter in structure.model.parameters:
+        name, own = parameter.name, coefficients[parameter.name]
+        if name in trials.matrices:
+            value = without_dust((trials.matrices[name] * own).sum(-1))
+        else:
+            value = own if parameter.vector else own[:, 0]
+        values |= {label: own[:, i] for i, label in enumerate(structure.labels.get(name, ()))}
+        if name in (structure.links or {}):
+            value = structure.links[name].from_link(value, xp)  # type: ignore[index]
+        if name in structure.bounds:
+            # With several covariates, some trials can lie outside those that the search limits.
+            nearest = xp.clip(value, *structure.bounds[name])
+            value = xp.where(xp.isclose(value, nearest, rtol=1e-9, atol=1e-12), value, np.nan)
+        values[name] = (
+            value * trials.sign if parameter.signed and trials.sign is not None else value
+        )
+    for parameter in structure.model.parameters if structure.links is not None else ():
+        if parameter.range_of:
+            # A wall there would make the sampler diverge.
+            values[parameter.name] = xp.minimum(
+                values[parameter.name], 2 * values[parameter.range_of.centre]
+            )
+    return values
+
+
+def solver_inputs(
+    structure: Structure, coefficients: Coefficients, packed: Packed, block: Int[Array, ""]
+) -> tuple[Values, Values, Values]:
+    """Return a block's values that rest on the coefficients, those that do not, and its record."""
+    trials = jax.tree.map(lambda leaf: leaf[packed.sequence[block]], packed.sequences)
+    values = structure.model.trial_values(
+        parameter_values(structure, coefficients, trials), trials.data
+    )
+    moving, constant = {}, {}
+    for name, value in values.items():
+        part = constant if any(value is each for each in trials.data.values()) else moving
+        picks = packed.position is not None and len(value) > 1
+        part[name] = value[packed.position[block]] if picks else value  # type: ignore[index]
+    return moving, constant, jax.tree.map(lambda leaf: leaf[block], packed.record)
+
+
+def log_likelihoods(
+    model: Specification,
+    observation: Observation | None,
+    resolution: int,
+    values: Values,
+    record: Values,
+) -> Estimate:
+    """Return the log-likelihood of each slot of a block, and its standard error if it is simulated."""
+    rt, choice = record["rt"], record["choice"].astype(int)
+    by_trial = {name: value for name, value in values.items() if len(value) > 1}
+    common = {name: value[0] for name, value in values.items() if name not in by_trial}
+    common |= {"seed": record["seed"]} if model.simulates else {}
+    conditions = None
+    if observation:
+        source = record["source"].astype(int)
+        timed = slice(1 if observation.shares_times else None)
+        conditions = Conditions(
+            observation.recording,
+            common | {n: v[source[timed] if n in DELAYS else source] for n, v in by_trial.items()},
+            record["condition"].astype(int),
+            choice < 0,
+            record["deadline"],
+            record["rt_min"][timed],
+            record["rt_max"][timed],
+        )
+    found = model.log_likelihood(common | by_trial, rt, choice, conditions, resolution)
+    chex.assert_equal_shape([rt, *found])
+    return Estimate(*(jnp.where(jnp.isnan(rt), 0, part) for part in found))
 
 
 class Likelihood:
-    """One boundary's log-likelihood, less any penalty. Each point x belongs to a group."""
+    """A study's log-likelihood as a pure function, to `jit`, `vmap` and `grad`.
 
-    def __init__(self, layout: Layout, workers: Workers) -> None:
-        study, family = layout.study, layout.family
-        self.layout, self.study, self.family, self.workers = layout, study, family, workers
-        self._families: tuple[Family, ...] = (
-            FAMILIES["linear"] if family.is_exact and not layout.direct else family,
-        )
-        if not (family.is_exact or layout.direct):
-            others = [f for f in study.options.families if f.name not in study.options.direct]
-            sharing = [other for other in others if other.solver == family.solver]
-            self._families = tuple(sorted(sharing, key=repr))
-        index = self._families.index(family) if len(self._families) > 1 else 0
-        common = np.tile([study.trials.deadline or np.inf, index], (study.sizes.size, 1))
-        self._units = np.column_stack([*study.units, study.lapse_max, common])
-        self._observation = Observation.of(study, family, layout.blocks.conditions)
-        # A direct optimal boundary is in the ratings' units, which the drift's slope converts.
-        converts = layout.direct and family.sets_unit
-        self._per_block = (*layout.per_block, *(["unit"] if converts else []))
-        self._per_trial = tuple(layout.per_trial)
-        self.roughness = layout.roughness()
-        self.smoothness = np.full(
-            study.sizes.size, study.options.smoothness or spline.FIRST_SMOOTHNESS
-        )
+    Its argument is a dict with a number for each of `names`, or an array with one for each group.
+    What is invalid or inaccurate is NaN.
+    The precision is JAX's own.
 
-    @property
-    def is_exact(self) -> bool:
-        """Whether nothing is solved, summed or simulated, so that no finer look differs."""
-        averages = {"start_range", "non_decision_range"} & set(self.study.terms)
-        return self.family.is_exact and not (
-            averages or self._observation or self.study.solves_each
-        )
+    Attributes:
+        names: The coefficients that it needs, named as in `Fits.table`.
+        groups: The labels of the groups, in order.
+    """
 
-    @property
-    def hessians(self) -> optimiser.Hessians:
-        """How to difference the gradient. The steps of a varying drift's solver move in jumps."""
-        jumps = self.study.solves_each and not self.study.options.by_paths
-        return optimiser.wide_hessians if jumps else optimiser.difference_hessians
+    def __init__(self, study: Study, resolution: int = 2) -> None:
+        self._study, self._structure, self._resolution = study, Structure.of(study), resolution
+        self._blocks = packing.pack(study, snug=True)
+        self.packed = Packed.of(study, study.model, self._blocks)
+        self._held = study.model.held(study.terms)
+        self.names = study.coefficients
+        self.groups = study.trials.groups
+        self._by_trial = jax.jit(self.at)
 
-    def kind(self, resolution: int, *, gradient: bool) -> Kind:
-        """Name one of this likelihood's kernels, and start compiling it in the background."""
-        study, blocks, gaze = self.study, self.layout.blocks, self.study.design.gaze
-        kind = Kind(
-            families=self._families,
-            direct=self.layout.direct,
-            drift=study.options.drift,
-            width=blocks.rows.shape[1],
-            symmetric=study.terms["start"].fixed == 0 and not self.is_exact,
-            lapses=study.has_lapses,
-            lapse_tail=study.options.lapse_tail * study.has_lapses,
-            resolution=1 if self.is_exact else resolution,
-            gradient=gradient,
-            by_paths=study.options.by_paths,
-            solves_each=study.solves_each,
-            per_block=self._per_block,
-            per_trial=self._per_trial,
-            observation=self._observation,
-            fixations=0 if gaze is None else gaze.shape[-1],
-        )
-        self.workers.compile(kind)
-        return kind
+    def of_block(self, coefficients: Coefficients, packed: Packed, block: Array) -> Array:
+        """Return each slot's log-likelihood, given the coefficients of the block's group."""
+        width = self._blocks.width
+        moving, constant, record = solver_inputs(self._structure, coefficients, packed, block)
+        values = {**widened(self._study.model, moving, width), **constant}
+        return log_likelihoods(
+            self._study.model, self._blocks.observation, self._resolution, values, record
+        ).value
 
-    def penalty_matrices(self, groups: np.ndarray) -> np.ndarray:
-        """Return the penalty's Hessians."""
-        return self.smoothness[groups, None, None] * self.roughness + np.diag(self.layout.decay)
+    def each_block(self, function: Callable[[Array], Any]) -> Any:
+        """Map a function over the blocks' numbers."""
+        blocks = jnp.arange(len(self._blocks.group))
+        if self._study.model.marches:
+            # In a batch, every block would take as long as the slowest.
+            return jax.lax.map(function, blocks)
+        return chunked_map(function, (blocks,), _BLOCKS_AT_ONCE)
 
-    def penalty(self, groups: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the penalty on a spline's bends and a network's weights, and its gradient."""
-        gradient = self.smoothness[groups, None] * (x @ self.roughness) + self.layout.decay * x
-        return (x * gradient).sum(1) / 2, gradient
+    def at(self, coefficients: Coefficients, packed: Packed) -> Float[Array, " trial"]:
+        """Return each trial's log-likelihood, given a row of coefficients for each group."""
 
-    def wait_for(self, kind: Kind) -> Callable[..., Any]:
-        """Return a kernel once it is compiled."""
-        return self.workers.compile(kind).result()
+        def one(block: Array) -> Array:
+            own = jax.tree.map(lambda leaf: leaf[packed.group[block], None], coefficients)
+            return self.of_block(own, packed, block)
 
-    def _share_out(
-        self, kind: Kind, count: int, task: Callable[[slice], np.ndarray]
-    ) -> list[np.ndarray]:
-        calls_per_task = min(
-            -(-count // (kind.lanes * _CORES)), _TRIALS_PER_TASK // (kind.lanes * kind.width)
-        )
-        size = max(calls_per_task, 1) * kind.lanes
-        parts = [slice(first, first + size) for first in range(0, count, size)]
-        return list(map(task, parts) if len(parts) == 1 else self.workers.runners.map(task, parts))
+        return self.each_block(one).ravel()[self._blocks.slot_of_trial.copy()]
 
-    def _rows(self, name: str, blocks: np.ndarray) -> np.ndarray:
-        return self.layout.blocks.filled[blocks, : 1 if name in self._per_block else None]
-
-    def _value(
-        self, name: str, groups: np.ndarray, x: np.ndarray, blocks: np.ndarray
-    ) -> np.ndarray:
-        """Return a term or covariate on each block's trials, or once if it cannot vary there."""
-        study, layout = self.study, self.layout
-        if name in study.design.covariates:
-            return study.design.covariates[name][self._rows(name, blocks)]
-        if name == "unit":
-            if layout.unit_term is None:
-                return np.ones((len(x), 1))
-            return layout.coefficients("drift", groups, x)[:, [layout.unit_term]]
-        term = study.terms[name]
-        coefficients = (
-            layout.coefficients(name, groups, x) if term.size else np.full((len(x), 1), term.fixed)
-        )
-        if term.matrix is None:
-            return coefficients
-        rows = self._rows(name, blocks)
-        values = without_dust(np.einsum("bwk,bk->bw", term.matrix[rows], coefficients))
-        if name not in study.options.bounds:
-            return values
-        # With several covariates, some trials can lie outside the anchors.
-        sign, (lower, upper) = study.trials.sign, study.options.bounds[name]
-        size = values * sign[rows] if name == "drift" and sign is not None else values
-        inside = np.clip(size, -np.inf if lower is None else lower, upper)
-        return np.where(np.isclose(size, inside, rtol=1e-9, atol=1e-12), values, np.nan)
-
-    def lanes(self, groups: np.ndarray, x: np.ndarray, blocks: np.ndarray) -> Lanes:
-        """Lay out one block for each point."""
-        packed, gaze = self.layout.blocks, self.study.design.gaze
-        varying = np.empty((len(x), len(self._per_trial), packed.rows.shape[1]))
-        for index, name in enumerate(self._per_trial):
-            varying[:, index] = self._value(name, groups, x, blocks)
-        per_block = (self._value(name, groups, x, blocks) for name in self._per_block)
-        shared = np.hstack([x[:, : self.layout.coordinate_count], *per_block])
-        # A block's random numbers rest on its group's own number, however the work is shared out.
-        stream = self.study.numbers[groups] * 65_537 + blocks - packed.first[groups]
-        seeds = np.full(len(x), self.study.options.seed), stream % 2**32
-        responses = packed.responses[blocks]
-        if gaze is not None:
-            looks = gaze[packed.filled[blocks]].reshape(len(x), packed.rows.shape[1], -1)
-            responses = np.concatenate([responses, looks.swapaxes(1, 2)], axis=1)
-        return Lanes(shared, varying, np.column_stack([self._units[groups], *seeds]), responses)
-
-    def _pull_back(
-        self, groups: np.ndarray, blocks: np.ndarray, shared: np.ndarray, varying: np.ndarray
-    ) -> np.ndarray:
-        """Carry gradients from a block's parameter values back to the linear variables."""
-        layout, count = self.layout, self.layout.coordinate_count
-        by_value = {name: varying[:, i] for i, name in enumerate(self._per_trial)}
-        by_value |= {name: shared[:, count + i, None] for i, name in enumerate(self._per_block)}
-        gradient = np.zeros((len(blocks), layout.size))
-        gradient[:, :count] = shared[:, :count]
-        for name, part in layout.parts.items():
-            if not (term := self.study.terms[name]).size:
-                continue
-            if term.matrix is None:
-                by_coefficient = by_value[name].sum(1, keepdims=True)
-            else:
-                design = term.matrix[self._rows(name, blocks)]
-                by_coefficient = np.einsum("bwk,bw->bk", design, by_value[name])
-            if name == "drift" and "unit" in by_value and layout.unit_term is not None:
-                by_coefficient[:, layout.unit_term] += by_value["unit"][:, 0]
-            gradient[:, part.variables] = np.einsum(
-                "bij,bi->bj", part.basis[groups], by_coefficient
+    def by_trial(self, parameters: Mapping[str, ArrayLike]) -> Float[Array, " trial"]:
+        """Return the log-likelihood of each trial that was kept, in the table's order."""
+        study, values = self._study, self._held | dict(parameters)
+        if set(parameters) != set(self.names):
+            raise ValueError(
+                f"parameters must give {listing(self.names, 50)}, but gives {listing(parameters, 50)}"
             )
-        return gradient
+        for label, value in parameters.items():
+            if np.shape(value) not in ((), study.sizes.shape):
+                raise ValueError(
+                    f"{label} must be one number or {study.sizes.size}, one for each group"
+                )
+        values = {
+            label: jnp.broadcast_to(value, study.sizes.shape) for label, value in values.items()
+        }
+        # JAX remembers a NumPy array in the precision of its first use, so it is given copies.
+        return self._by_trial(by_parameter(study, values, jnp), jax.tree.map(np.copy, self.packed))
 
-    def _reduce(
-        self, kind: Kind, groups: np.ndarray, x: np.ndarray, summarise: Callable[..., np.ndarray]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Run every block of every point. Return their summaries, and each point's first block."""
-        kernel, (owner, blocks) = self.wait_for(kind), self.layout.blocks.of_groups(groups)
+    def by_group(self, parameters: Mapping[str, ArrayLike]) -> Float[Array, " group"]:
+        """Return each group's log-likelihood."""
+        groups = self._study.trials.group_of_trial.copy()
+        return jax.ops.segment_sum(self.by_trial(parameters), groups, self._study.sizes.size)
 
-        def task(part: slice) -> np.ndarray:
-            own_groups = groups[owner[part]]
-            result = kernels.run(kind, kernel, self.lanes(own_groups, x[owner[part]], blocks[part]))
-            with np.errstate(invalid="ignore", over="ignore"):
-                return summarise(own_groups, blocks[part], result)
+    def __call__(self, parameters: Mapping[str, ArrayLike]) -> Float[Array, ""]:
+        """Return the whole log-likelihood."""
+        return self.by_trial(parameters).sum()
 
-        summaries = np.concatenate(self._share_out(kind, blocks.size, task))
-        return summaries, np.searchsorted(owner, np.arange(groups.size))
 
-    def totals(self, kind: Kind, groups: np.ndarray, x: np.ndarray) -> Totals:
-        """Run a gradient kernel."""
+def widened(model: Specification, values: Values, width: int) -> dict[str, Any]:
+    """Give each slot its own value of each parameter that needs no solve, formula or not."""
+    names = {each.name for each in model.parameters if not (each.per_solve or each.vector)}
+    wide = functools.partial(jnp.broadcast_to, shape=(width,))
+    return {n: wide(v) if n in names and v.shape == (1,) else v for n, v in values.items()}
 
-        def summarise(groups: np.ndarray, blocks: np.ndarray, result: Any) -> np.ndarray:
-            return np.column_stack([self._pull_back(groups, blocks, *result[0]), result[1]])
 
-        summaries, firsts = self._reduce(kind, groups, x, summarise)
-        with np.errstate(invalid="ignore", over="ignore"):
-            gradient, sums = np.split(np.add.reduceat(summaries, firsts), [x.shape[1]], axis=1)
-            gradient = self.layout.reparameterisation.pull_back(groups, x, gradient)
-            penalty, pull = self.penalty(groups, x)
-            value, gradient = sums[:, 0] - penalty, gradient - pull
-        if not kind.by_paths:
-            return Totals(value, gradient, *np.zeros((3, len(x))))
-        return Totals(
-            value, gradient, sums[:, 1], *np.maximum.reduceat(summaries[:, -2:], firsts).T
+def by_parameter(study: Study, by_label: Mapping[str, Any], xp: Any = np) -> dict[str, Any]:
+    """Gather coefficients, each a vector over groups, as groups by coefficients."""
+    (count,) = np.broadcast_shapes((1,), *map(np.shape, by_label.values()))
+    found = {}
+    for name, term in study.terms.items():
+        columns = [xp.asarray(by_label[n], float) for n in term.labels]
+        found[name] = (
+            xp.stack(columns, -1) if columns else xp.ones((count, int(term.matrix is not None)))
         )
-
-    def value_and_peak(
-        self, kind: Kind, groups: np.ndarray, x: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return log-likelihoods, and the highest log density of any one trial."""
-
-        def summarise(_: np.ndarray, blocks: np.ndarray, densities: np.ndarray) -> np.ndarray:
-            rt, choice = self.layout.blocks.responses[blocks, :2].swapaxes(0, 1)
-            real = np.where(np.isnan(rt) | (choice < 0), -np.inf, densities)
-            return np.column_stack([densities.sum(1), real.max(1)])
-
-        summaries, firsts = self._reduce(kind, groups, x, summarise)
-        value = np.add.reduceat(summaries[:, 0], firsts) - self.penalty(groups, x)[0]
-        return value, np.maximum.reduceat(summaries[:, 1], firsts)
+    return found

@@ -19,10 +19,16 @@ from jaxattn.plot.fits_selection import (
 )
 
 if TYPE_CHECKING:
-    from jaxattn.fitting.results import Fits
+    from jaxattn.fitting.results.results import Results
 
 _MOST_CURVES = 60
 _DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)), (0, (8, 4)))
+
+
+def has_boundaries(fits: "Results") -> bool:
+    return any(
+        s.model.curve_names and fits.optima[n].has_numbers.any() for n, s in fits.studies.items()
+    )
 
 
 def _across_groups(axes: Axes, curves: pd.DataFrame, colour: str) -> tuple[np.ndarray, np.ndarray]:
@@ -43,7 +49,7 @@ def _across_groups(axes: Axes, curves: pd.DataFrame, colour: str) -> tuple[np.nd
 
 
 def draw(
-    fits: "Fits", curves: pd.DataFrame, axes: Axes | None, number: int | None, level: float
+    fits: "Results", curves: pd.DataFrame, axes: Axes | None, number: int | None, level: float
 ) -> Axes:
     """Draw rows of `fits.boundaries(level)`: one group's, or with None all of them."""
     rt = fits.study.trials.rt
@@ -75,7 +81,7 @@ def draw(
 
 
 def boundaries(
-    fits: "Fits",
+    fits: "Results",
     axes: Axes | None = None,
     *,
     group: object = None,
@@ -83,6 +89,8 @@ def boundaries(
     level: float = 0.95,
 ) -> Axes:
     """Draw one group's boundaries with pointwise bands, or all the groups' with their medians."""
+    if not any(study.model.curve_names for study in fits.studies.values()):
+        raise ValueError("these models have no boundary to draw")
     number = group_number(fits, group)
     names, curves = boundary_names(fits, boundary, number), fits.boundaries(level)
     return draw(fits, curves[curves["boundary"].isin(names)], axes, number, level)

@@ -4,6 +4,7 @@ Each function takes a fit and optional axes, and returns the axes. `group` is a 
 `Fits.model`; by default the groups are pooled. `boundary` is a name or several; by default all.
 """
 
+import itertools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,16 +16,19 @@ from jaxattn.plot.fits_levels import Levels, levels, right_sides
 from jaxattn.plot.fits_selection import Boundaries, boundary_names, colours, group_number, prepared
 
 if TYPE_CHECKING:
-    from jaxattn.fitting.results import Fits
+    from jaxattn.fitting.results.results import Results
 
 _DATA: dict[str, Any] = {"color": "black", "marker": "o", "markersize": 4, "linestyle": ""}
 _HOLLOW: dict[str, Any] = _DATA | {"markerfacecolor": "white"}
 _LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small"}
 _BOTH = [0, 1]
+_SHAPES = "os^Dv<>p"
 _LEAST_FOR_QUANTILES = 5
 
 
-def _gathered(fits: "Fits", group: object, boundary: Boundaries) -> tuple[Comparison, int | None]:
+def _gathered(
+    fits: "Results", group: object, boundary: Boundaries
+) -> tuple[Comparison, int | None]:
     number = group_number(fits, group)
     return compare(fits, boundary_names(fits, boundary, number), number), number
 
@@ -55,9 +59,12 @@ def _along(axes: Axes, split: Levels) -> dict[str, Any]:
 
 
 def response_times(
-    fits: "Fits", axes: Axes | None = None, *, group: object = None, boundary: Boundaries = None
+    fits: "Results", axes: Axes | None = None, *, group: object = None, boundary: Boundaries = None
 ) -> Axes:
-    """Draw the density of response times: the upper choice's upward, and the lower's downward."""
+    """Draw the density of response times: the upper choice's upward, and the lower's downward.
+
+    More than two choices are drawn one above another.
+    """
     compared, number = _gathered(fits, group, boundary)
     axes, trials = prepared(axes, "Response times", fits, number), fits.study.trials
     count, end = compared.rows.size, min(trials.deadline or np.inf, compared.times[-1])
@@ -66,23 +73,36 @@ def response_times(
     edges = np.linspace(0, end, bins + 1)
     # Every other time smooths simulated predictions, and leaves no sliver at a deadline.
     knots = np.r_[0 : times.size - 2 : 2, times.size - 1]
-    for choice, sign, name in ((1, 1, trials.upper), (0, -1, trials.lower)):
-        counts = np.histogram(compared.rt[compared.choice == choice], edges)[0]
-        density = sign * counts / (count * np.diff(edges))
-        axes.stairs(density, edges, fill=True, color="#d4d4d4", label="data" if choice else None)
+    choices, is_pair = range(len(trials.labels)), len(trials.labels) == 2
+    counts = [np.histogram(compared.rt[compared.choice == each], edges)[0] for each in choices]
+    observed = counts / (count * np.diff(edges))
+    step = 0 if is_pair else 1.25 * observed.max()
+    for choice in reversed(choices):
+        sign, base, is_first = (
+            -1 if is_pair and not choice else 1,
+            step * choice,
+            choice == choices[-1],
+        )
+        shown = {"fill": True, "color": "#d4d4d4", "label": "data" if is_first else None}
+        axes.stairs(base + sign * observed[choice], edges, baseline=base, **shown)
         for model, outcomes in compared.models.items():
             density = np.diff(outcomes.cdf[:, choice].mean(0)[knots]) / np.diff(times[knots])
             middles = (times[knots][1:] + times[knots][:-1]) / 2
-            legend = label(model) if choice else None
-            axes.plot(middles, sign * density, color=colours(fits)[model], label=legend)
-        place = (0.015, 0.94 if choice else 0.02)
-        axes.text(
-            *place, f"{'upper' if choice else 'lower'}: {label(name)}", transform=axes.transAxes
-        )
+            legend = label(model) if is_first else None
+            axes.plot(middles, base + sign * density, color=colours(fits)[model], label=legend)
+        name = label(trials.labels[choice])
+        if is_pair:
+            place = (0.015, 0.94 if choice else 0.02)
+            axes.text(*place, f"{'upper' if choice else 'lower'}: {name}", transform=axes.transAxes)
+        else:
+            axes.text(0.015 * end, base + 0.8 * step, name)
     low, high = axes.get_ylim()
     margin = 0.08 * (high - low)
     axes.axhline(0, color="black", linewidth=0.6)
     axes.yaxis.set_major_formatter(lambda value, _: f"{abs(value):g}")
+    if not is_pair:
+        ticks = np.add.outer(step * np.array(choices), [0, float(f"{step / 2:.1g}")])
+        axes.set_yticks(ticks.ravel(), [f"{value:g}" for value in ticks[0]] * len(choices))
     axes.set(xlabel="Response time (s)", ylabel="Density (per s)", xlim=(0, end))
     axes.set_ylim(min(low, -margin) - margin, high + margin)
     axes.legend(loc="upper right", **_LEGEND)
@@ -90,7 +110,7 @@ def response_times(
 
 
 def choice_curve(
-    fits: "Fits",
+    fits: "Results",
     axes: Axes | None = None,
     *,
     group: object = None,
@@ -99,35 +119,48 @@ def choice_curve(
 ) -> Axes:
     """Draw the upper choice's share of the responses, and any time-outs' share of the trials.
 
-    `against` is a coefficient whose covariate is the x axis, as in "drift[value]", or "drift" for
-    the fitted drift. By default it is the drift's one covariate, or its categories, or the drift.
+    With more than two choices, each one's share is drawn.
+    `against` is a coefficient whose covariate is the x axis, as in "drift[value]", or a column that
+    your model reads, or "drift" for the fitted drift. By default it is the drift's one covariate, or its categories, or the drift.
     """
     compared, number = _gathered(fits, group, boundary)
     split, trials = levels(fits, compared, against), fits.study.trials
     axes = prepared(axes, "Choices", fits, number)
     style, x = _along(axes, split), split.places
-    late, lower, upper = np.array(
-        [np.bincount(compared.choice[level] + 1, minlength=3) for level in split.trials]
+    count = len(trials.labels)
+    late, *chosen = np.array(
+        [np.bincount(compared.choice[level] + 1, minlength=count + 1) for level in split.trials]
     ).T
-    axes.errorbar(x, *share_and_interval(upper, lower + upper), label="data", zorder=3, **_DATA)
+    drawn = [1] if count == 2 else list(range(count))
+    for choice, shape in zip(drawn, itertools.cycle(_SHAPES)):
+        name = "data" if count == 2 else label(trials.labels[choice])
+        observed = share_and_interval(chosen[choice], sum(chosen))
+        axes.errorbar(x, *observed, label=name, zorder=3, **_DATA | {"marker": shape})
     if trials.deadline:
         silence = "no response" if fits.study.options.go_no_go else "time-outs"
-        missed = share_and_interval(late, late + lower + upper)
+        missed = share_and_interval(late, late + sum(chosen))
         axes.errorbar(x, *missed, label=silence, zorder=3, **_HOLLOW)
     for name, outcomes in compared.models.items():
         shares = np.array([outcomes.shares[level].mean(0) for level in split.trials])
         own: dict[str, Any] = style | {"color": colours(fits)[name]}
-        _draw(axes, x, shares[:, 1] / np.maximum(shares.sum(1), 1e-300), name, **own)
+        _draw(
+            axes,
+            x,
+            shares[:, drawn] / np.maximum(shares.sum(1, keepdims=True), 1e-300),
+            name,
+            **own,
+        )
         if trials.deadline:
             own.setdefault("linestyle", "--")
             axes.plot(x, 1 - shares.sum(1), **own)
-    axes.set(ylabel=f"Share of upper choice ({label(trials.upper)})", ylim=(-0.03, 1.03))
+    which = f"upper choice ({label(trials.upper)})" if count == 2 else "each choice"
+    axes.set(ylabel=f"Share of {which}", ylim=(-0.03, 1.03))
     axes.legend(**_LEGEND)
     return axes
 
 
 def time_curve(
-    fits: "Fits",
+    fits: "Results",
     axes: Axes | None = None,
     *,
     group: object = None,
@@ -139,11 +172,12 @@ def time_curve(
     split, shares = levels(fits, compared, against), (0.1, 0.5, 0.9)
     axes = prepared(axes, "10%, 50% and 90% times", fits, number)
     style = _along(axes, split)
-    observed = [compared.observed_quantiles(level, _BOTH, shares) for level in split.trials]
+    every = list(range(len(fits.study.trials.labels)))
+    observed = [compared.observed_quantiles(level, every, shares) for level in split.trials]
     _draw(axes, split.places, observed, "data", zorder=3, **_DATA)
     for name in compared.models:
         predicted = [
-            compared.predicted_quantiles(name, each, _BOTH, shares) for each in split.trials
+            compared.predicted_quantiles(name, each, every, shares) for each in split.trials
         ]
         own = style | {"color": colours(fits)[name]}
         _draw_quantiles(axes, split.places, predicted, name, compared.times[-1], **own)
@@ -158,7 +192,7 @@ def _finish_times(axes: Axes) -> None:
 
 
 def quantile_probability(
-    fits: "Fits", axes: Axes | None = None, *, group: object = None, boundary: Boundaries = None
+    fits: "Results", axes: Axes | None = None, *, group: object = None, boundary: Boundaries = None
 ) -> Axes:
     """Draw five quantiles of time against the share of trials, for right and wrong choices.
 
@@ -188,7 +222,7 @@ def quantile_probability(
 
 
 def accuracy_by_time(
-    fits: "Fits", axes: Axes | None = None, *, group: object = None, boundary: Boundaries = None
+    fits: "Results", axes: Axes | None = None, *, group: object = None, boundary: Boundaries = None
 ) -> Axes:
     """Draw the share of right choices in bins of response time, which hold like numbers of trials.
 

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxattn.fitting import observation
+from jaxattn.fitting import evaluation
+from jaxattn.fitting.results import distributions
 
 if TYPE_CHECKING:
-    from jaxattn.fitting.results import Fits
+    from jaxattn.fitting.results.results import Results
 
 _ENOUGH_TRIALS = 1000
 
@@ -40,8 +41,8 @@ class Comparison(NamedTuple):
     choice: np.ndarray
     times: np.ndarray
     models: dict[str, Outcomes]
-    reference: str  # the best of the boundaries, which gives the drifts
-    drift: np.ndarray
+    reference: str  # the best of the models, which gives the strengths
+    strength: np.ndarray
 
     def turned(self, side: np.ndarray) -> "Comparison":
         """Code as 1 the choice on each trial's `side`."""
@@ -67,45 +68,40 @@ class Comparison(NamedTuple):
         return np.quantile(rt, shares) if rt.size >= least else np.full(len(shares), np.nan)
 
 
-def _solved(fits: "Fits", name: str, number: int, kept: Any, times: Any) -> tuple[Outcomes, Any]:
-    """Predict some trials of a group that the stored predictions leave out. Also return drifts."""
-    study, size = fits.study, fits.study.sizes[number]
+def _solved(fits: "Results", name: str, number: int, kept: Any, times: Any) -> tuple[Outcomes, Any]:
+    """Predict some trials of a group that the stored predictions leave out. Also return strengths."""
+    study, size = fits.studies[name], fits.study.sizes[number]
     limits = tuple(limit[study.members[number][kept]] for limit in study.design.kept_times)
     with jax.enable_x64(True):
         model = fits.model(name, fits.study.trials.keys[number])
-        if callable(model.drift):
+        if study.model.must_simulate:
             raise ValueError("the fit holds no predictions for this group: fit it alone to draw it")
-        model = jax.tree.map(lambda leaf: leaf[kept] if np.shape(leaf) == (size,) else leaf, model)
+        model = jax.tree.map(
+            lambda leaf: leaf[kept] if np.shape(leaf)[:1] == (size,) else leaf, model
+        )
 
         def cdf_at(ends: np.ndarray) -> np.ndarray:
             # Times that all the trials share are integrated to once.
             ends = ends[:1] if (ends == ends[:1]).all() else ends
-            found = np.asarray(model.cdf(ends.T, np.array([[0], [1]]))).T
+            found = np.asarray(model.cdf(ends.T, np.arange(len(study.trials.labels))[:, None])).T
             return np.broadcast_to(found, (kept.size, *found.shape[1:]))
 
-        cdf, shares = observation.recorded_cdf(cdf_at, times, limits, study)
-    return Outcomes(shares, cdf), np.broadcast_to(model.drift, kept.shape)
+        cdf, shares = evaluation.recorded_cdf(cdf_at, times, limits, study)
+        rows = study.members[number][kept]
+        return Outcomes(shares, cdf), distributions.strength(study, rows, fits.optima[name].values)
 
 
-def _are_enough(fits: "Fits", name: str, number: int, stored: int) -> bool:
+def _are_enough(fits: "Results", name: str, number: int, stored: int) -> bool:
     """Say whether to draw a group from this many stored trials, rather than solve for them all."""
+    model = fits.studies[name].model
     if stored >= min(fits.study.sizes[number], _ENOUGH_TRIALS):
         return True
-    return stored > 0 and callable(fits.model(name, fits.study.trials.keys[number]).drift)
+    return stored > 0 and (model.must_simulate or not model.has_code)
 
 
-def _best(fits: "Fits", names: list[str], number: int | None) -> str:
-    if number is None:
-        scores = fits.comparison()["aic"]
-    else:
-        count = len(fits.optima)
-        scores = fits.table[number * count :][:count].set_index("boundary")["aic"]
-    return str(scores[names].fillna(np.inf).idxmin())
-
-
-def compare(fits: "Fits", names: list[str], number: int | None) -> Comparison:
+def compare(fits: "Results", names: list[str], number: int | None) -> Comparison:
     """Gather one group's trials, or with None those of all the groups that every boundary fits."""
-    trials, reference = fits.study.trials, _best(fits, names, number)
+    trials, reference = fits.study.trials, str(fits.scores(number)[names].fillna(np.inf).idxmin())
     stored = fits.predictions.get(reference) if set(names) <= set(fits.predictions) else None
     if stored is not None:
         kept = np.full(stored.rows.size, True)
@@ -118,14 +114,14 @@ def compare(fits: "Fits", names: list[str], number: int | None) -> Comparison:
                 for n in names
             }
             data = (rows, trials.rt[rows], trials.choice[rows], stored.times)
-            return Comparison(*data, models, reference, stored.drift[kept])
+            return Comparison(*data, models, reference, stored.strength[kept])
     if number is None:
-        raise ValueError("no group has estimates under every boundary, so give a group to draw")
+        raise ValueError("no group has estimates under every model, so give a group to draw")
 
     members = fits.study.members[number]
     kept = np.sort(np.random.default_rng(0).permutation(members.size)[:_ENOUGH_TRIALS])
     rows = members[kept]
-    times = np.linspace(0, 1.1 * np.quantile(trials.rt[rows], 0.98), 121)
+    times = distributions.grid(fits.study, rows)
     solved = {name: _solved(fits, name, number, kept, times) for name in names}
     models = {name: outcomes for name, (outcomes, _) in solved.items()}
     data = (rows, trials.rt[rows], trials.choice[rows], times)

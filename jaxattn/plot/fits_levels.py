@@ -11,7 +11,7 @@ from jaxattn.plot.fits_selection import long_label
 from jaxattn.tables.table import listing
 
 if TYPE_CHECKING:
-    from jaxattn.fitting.results import Fits
+    from jaxattn.fitting.results.results import Results
 
 _MOST_LEVELS, _MOST_STRENGTHS, _MOST_CATEGORIES = 13, 6, 12
 _TRIALS_PER_LEVEL = 30
@@ -40,7 +40,7 @@ def _of_numbers(values: np.ndarray, title: str, most: int) -> Levels:
     return Levels(masks, np.array([values[mask].mean() for mask in masks]), title)
 
 
-def _of_categories(fits: "Fits", matrix: np.ndarray, terms: list[str]) -> Levels | None:
+def _of_categories(fits: "Results", matrix: np.ndarray, terms: list[str]) -> Levels | None:
     """Give each row of a design a level, if the design holds only a few categories."""
     categorical = all(term.endswith("]") or term in ("Intercept", "") for term in terms)
     if not categorical or not np.isin(matrix, (-1, 0, 1)).all():
@@ -66,54 +66,67 @@ def _of_categories(fits: "Fits", matrix: np.ndarray, terms: list[str]) -> Levels
 
 
 def levels(
-    fits: "Fits", compared: Comparison, against: str | None = None, *, folded: bool = False
+    fits: "Results", compared: Comparison, against: str | None = None, *, folded: bool = False
 ) -> Levels:
-    """Split trials by a coefficient's covariate, or by "drift". `folded` drops the sign.
+    """Split trials by a coefficient's covariate, or by the leading parameter. `folded` drops the sign.
 
-    The default is the drift's one covariate, or its categories, or else the fitted drift.
+    That is the drift, in a DDM. The default is its one covariate, or its categories, or its value.
     """
     most, fold = (_MOST_STRENGTHS, np.abs) if folded else (_MOST_LEVELS, np.asarray)
-    columns = {
-        name: (term.matrix, index, name[len(parameter) + 1 : -1])
-        for parameter, term in fits.study.terms.items()
-        for index, name in enumerate(term.labels)
-        if term.matrix is not None and name != parameter
+    study = fits.studies[compared.reference]
+    leading = study.model.leading
+    matrices = {
+        p.name: study.design.signed(p.name) if p.signed else study.terms[p.name].matrix
+        for p in study.model.parameters
     }
-    drift = fits.study.terms.get("drift")
-    if against is None and drift is not None:
-        terms = [name[len("drift[") : -1] for name in drift.labels]
-        matrix = np.ones((compared.rows.size, 1))
-        matrix = matrix if drift.matrix is None else fold(drift.matrix[compared.rows])
-        # With no covariate at all, the groups' own drifts say more than one point would.
-        plain = drift.matrix is None and np.ptp(compared.drift) > 0
-        if not plain and (found := _of_categories(fits, matrix, terms)):
+    columns = {
+        label: (matrices[name], index, label[len(name) + 1 : -1])
+        for name in study.model.formulas
+        for index, label in enumerate(study.terms[name].labels)
+    }
+    columns |= {name: (study.design.data[name][:, None], 0, name) for name in study.model.columns}
+    # With no covariate at all, a column or the groups' own values say more than one point would.
+    if against is None and matrices[leading] is None and study.model.columns:
+        against = study.model.columns[0]
+    elif against is None and not study.model.by_name[leading].vector:
+        labels, matrix = study.terms[leading].labels, matrices[leading]
+        plain = matrix is None and np.ptp(compared.strength) > 0
+        matrix = np.ones((compared.rows.size, 1)) if matrix is None else fold(matrix[compared.rows])
+        if not plain and (
+            found := _of_categories(fits, matrix, [n[len(leading) + 1 : -1] for n in labels])
+        ):
             return found
-        slopes = [name for name in drift.labels if name in columns and name != "drift[Intercept]"]
-        against = slopes[0] if len(slopes) == 1 else "drift"
-    if against is None or against == "drift":
-        return _of_numbers(
-            fold(compared.drift), f"Fitted drift ({label(compared.reference)})", most
-        )
+        slopes = [name for name in labels if name in columns and name != f"{leading}[Intercept]"]
+        against = slopes[0] if len(slopes) == 1 else leading
+    if against is None or against == leading:
+        title = f"Fitted {label(leading)} ({label(compared.reference)})"
+        return _of_numbers(fold(compared.strength), title, most)
     if against not in columns:
-        known = listing(map(repr, ["drift", *columns]), 20)
+        known = listing(map(repr, [leading, *columns]), 20)
         raise ValueError(f"against must be one of {known}, but is {against!r}")
     matrix, index, term = columns[against]
     title = long_label(re.sub(r"^I\((.*)\)$", r"\1", term), 44)
-    if fits.study.trials.sign is not None and against.startswith("drift["):
+    if fits.study.trials.sign is not None and against.startswith(f"{leading}["):
         title += ", signed by the stimulus"
     return _of_numbers(fold(matrix[compared.rows, index]), title, most)
 
 
-def right_sides(fits: "Fits", compared: Comparison) -> tuple[np.ndarray, str]:
+def right_sides(fits: "Results", compared: Comparison) -> tuple[np.ndarray, str]:
     """Return each trial's right side as 1 or -1, or 0 if it has none, and what its choices are.
 
     With no stimulus to say which it is, it is the side toward which the fitted drift points.
     """
     trials, everywhere = fits.study.trials, np.ones(compared.rows.size)
+    model = fits.studies[compared.reference].model
+    if len(trials.labels) != 2:
+        raise ValueError("this figure needs two choices, of which one is right")
     if trials.sign is not None:
         return trials.sign[compared.rows], "correct"
     if trials.upper.casefold() == "correct":
         return everywhere, "correct"
-    if not compared.drift.any():
+    if (
+        not (model.by_name[model.leading].signed or model.by_name[model.leading].vector)
+        or not compared.strength.any()
+    ):
         return everywhere, "toward the upper choice"
-    return np.sign(compared.drift), "toward the fitted drift"
+    return np.sign(compared.strength), f"toward the fitted {label(model.leading)}"

@@ -10,7 +10,7 @@ from jaxattn.plot.common import label
 from jaxattn.tables.table import listing
 
 if TYPE_CHECKING:
-    from jaxattn.fitting.results import Fits
+    from jaxattn.fitting.results.results import Results
 
 Boundaries = str | Sequence[str] | None
 
@@ -31,18 +31,18 @@ def long_label(text: str, most: int) -> str:
     return "".join(label(character).strip() or " " for character in text[:most])
 
 
-def colours(fits: "Fits") -> dict[str, str]:
+def colours(fits: "Results") -> dict[str, str]:
     """Give each boundary the same colour in every figure."""
     others = itertools.cycle(_OTHER_COLOURS)
     return {name: _COLOURS.get(name) or next(others) for name in fits.optima}
 
 
-def group_number(fits: "Fits", group: object) -> int | None:
+def group_number(fits: "Results", group: object) -> int | None:
     """Find a group by its label, or its tuple of labels. None stands for them all."""
     return None if group is None else fits.study.trials.group_number(group)
 
 
-def boundary_names(fits: "Fits", boundary: Boundaries, number: int | None) -> list[str]:
+def boundary_names(fits: "Results", boundary: Boundaries, number: int | None) -> list[str]:
     """Check the boundaries that were asked for. By default they are all that have estimates."""
     groups = slice(None) if number is None else number
     fitted = [name for name, optima in fits.optima.items() if optima.has_numbers[groups].any()]
@@ -56,7 +56,7 @@ def boundary_names(fits: "Fits", boundary: Boundaries, number: int | None) -> li
     return list(names)
 
 
-def prepared(axes: Axes | None, title: str, fits: "Fits", number: int | None) -> Axes:
+def prepared(axes: Axes | None, title: str, fits: "Results", number: int | None) -> Axes:
     """Return the axes to draw on, with a title that names any group."""
     if axes is None:
         from matplotlib import pyplot

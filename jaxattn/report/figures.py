@@ -14,7 +14,7 @@ from jaxattn import plot
 from jaxattn.plot import fits_boundaries
 
 if TYPE_CHECKING:
-    from jaxattn.fitting.results import Fits
+    from jaxattn.fitting.results.results import Results
 
 WIDTH, HEIGHT = 4.9, 3.7  # in inches, which leaves the text legible on a phone
 _LEVEL = 0.95
@@ -28,6 +28,10 @@ _CAPTIONS: dict[Callable[..., Axes], str] = {
     "against its share, at each strength of the stimulus. Hollow points are the other responses.",
     plot.accuracy_by_time: "Points are the data in bins of time, with 95% intervals. Lines are "
     "the models in the same bins.",
+}
+_OF_SEVERAL_CHOICES: dict[Callable[..., Axes], str] = {
+    plot.response_times: "Grey bars are the data and lines the models. Each choice has its own row.",
+    **{draw: _CAPTIONS[draw] for draw in (plot.choice_curve, plot.time_curve)},
 }
 
 
@@ -53,7 +57,7 @@ def _picture(draw: Callable[[Axes], Axes], caption: str) -> Picture:
     return Picture(buffer.getvalue(), f"{alt}, for {series}.".replace(r"\$", "$"), caption)
 
 
-def pictures(fits: "Fits") -> Iterator[Picture]:
+def pictures(fits: "Results") -> Iterator[Picture]:
     """Draw the boundaries, the data against the models, and the first groups' bands."""
     fitted = np.flatnonzero(np.any([optima.has_numbers for optima in fits.optima.values()], 0))
     if not fitted.size:
@@ -62,13 +66,15 @@ def pictures(fits: "Fits") -> Iterator[Picture]:
     bands = "The evidence needed to decide at each time. Any bands are pointwise."
     several = len(fits.study.trials.keys) > 1
     pooled = "The evidence needed to decide at each time. Each thin line is a group's."
-    yield _picture(functools.partial(draw, number=None), pooled if several else bands)
-    ranked = fits.comparison()["aic"][list(fits.predictions)].sort_values().index.tolist()
-    for curve, caption in _CAPTIONS.items() if ranked else ():
+    if has_boundaries := fits_boundaries.has_boundaries(fits):
+        yield _picture(functools.partial(draw, number=None), pooled if several else bands)
+    captions = _CAPTIONS if len(fits.study.trials.labels) == 2 else _OF_SEVERAL_CHOICES
+    ranked = fits.scores(None)[list(fits.predictions)].sort_values().index.tolist()
+    for curve, caption in captions.items() if ranked else ():
         # Five lines for each of many boundaries would hide the data.
         boundary = ranked[:2] if curve is plot.quantile_probability else None
         yield _picture(functools.partial(curve, fits, boundary=boundary), caption)
-    if several:
+    if several and has_boundaries:
         shown = fitted if fitted.size <= 4 else fitted[:2]
         first = " Only the first two groups are drawn." * (shown.size < fitted.size)
         for number in shown.tolist():

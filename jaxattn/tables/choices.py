@@ -88,6 +88,34 @@ def code(table: Table, recording: Recording, upper: object) -> tuple[np.ndarray,
     return is_upper[codes].astype(np.int8), upper_text, next(iter(shown.values()), NO_LABEL)
 
 
+def code_several(table: Table, recording: Recording) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Number the choices of a model that lists their labels, or has other than two."""
+    name = recording.choice
+    codes, found = coded(table.frame[name])
+    if isinstance(recording.choices, int):
+        if len(found) != recording.choices:
+            raise InputError(
+                f"Column {name!r} has {len(found)} labels, {listing(found, 12)}, but the model has "
+                f"{recording.choices} choices. Leave out other rows with --where, or list the "
+                "labels in the model's `choices`."
+            )
+        numbers = pd.to_numeric(pd.Series(found), errors="coerce")
+        order = np.argsort(found if numbers.hasnans else numbers)
+        spelled = table.frame[name].iloc[[np.argmax(codes == i) for i in order]]
+        labels = tuple(map(str, spelled)) if numbers.hasnans else tuple(found[i] for i in order)
+    else:
+        labels = tuple(map(str, recording.choices))
+    known = {canonical(label): number for number, label in enumerate(labels)}
+    numbered = np.array([known.get(label, -1) for label in found])[codes]
+    if (unknown := numbered < 0).any():
+        raise InputError(
+            f"{table.place(unknown)}: column {name!r} has {found[codes[unknown][0]]!r}, which is "
+            f"not one of the model's choices, {listing(labels, 12)}. If it marks a miss, add "
+            f"{recording.declaring('LABEL')}."
+        )
+    return numbered, labels
+
+
 def error_notes(name: str, codes: np.ndarray, upper: str, lower: str, is_chosen: bool) -> list[str]:
     """Say so if the upper boundary is an error, or is rare enough that it may be."""
     if NO_LABEL in (upper, lower):

@@ -83,7 +83,7 @@ def sort(
     )
     is_blank = ~in_time & ~has_choice
     kinds = _of_untimed_answers(recording, labels, untimed, timed, bool(is_blank.any()))
-    is_answer = np.isin(codes, np.argsort(-timed, kind="stable")[:2]) & (
+    is_answer = np.isin(codes, np.argsort(-timed, kind="stable")[: recording.choice_count]) & (
         np.append(timed, 0)[codes] > 0
     )
     limit = recording.deadline or seconds[in_time & has_choice].max(initial=0)

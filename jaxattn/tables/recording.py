@@ -33,6 +33,11 @@ class Recording:
     rt_min: Limit = None
     rt_max: Limit = None
     drop_missing: bool = False
+    choices: int | tuple[object, ...] = 2  # how many there are, or their labels in order
+
+    @property
+    def choice_count(self) -> int:
+        return self.choices if isinstance(self.choices, int) else len(self.choices)
 
     @property
     def per_second(self) -> int:

@@ -1,4 +1,4 @@
-"""Checked trials: response times in seconds, choices as 0 and 1, and their groups."""
+"""Checked trials: response times in seconds, choices counted from 0, and their groups."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -24,8 +24,7 @@ class Trials:
     table: Table
     rt: np.ndarray
     choice: np.ndarray  # -1 for no response, whose time is the deadline
-    upper: str
-    lower: str
+    labels: tuple[str, ...]  # of the choices. Of two, the lower comes first
     groups: pd.DataFrame  # a row for each group, with the columns that it is named by
     group_of_trial: np.ndarray
     deadline: float | None
@@ -38,6 +37,43 @@ class Trials:
     @cached_property
     def timed_out(self) -> np.ndarray:
         return self.choice < 0
+
+    @property
+    def upper(self) -> str:
+        return self.labels[-1]
+
+    @property
+    def lower(self) -> str:
+        return self.labels[0]
+
+    @cached_property
+    def members(self) -> list[np.ndarray]:
+        """The rows of each group."""
+        order = np.argsort(self.group_of_trial, kind="stable")
+        return np.split(order, np.cumsum(np.bincount(self.group_of_trial))[:-1])
+
+    @cached_property
+    def answered(self) -> list[np.ndarray]:
+        """The rows of each group's responses, or all its rows if it has none."""
+        late = self.timed_out
+        return [rows if late[rows].all() else rows[~late[rows]] for rows in self.members]
+
+    @cached_property
+    def quantiles(self) -> dict[float, np.ndarray]:
+        """Some quantiles of each group's response times, by their share."""
+        inner, high = (0, 0.03, 0.25, 0.5, 0.75, 1), (0.9, 0.99)
+        # Interpolating the high ones would give one very slow trial a weight.
+        found = [
+            np.r_[
+                np.quantile(self.rt[rows], inner), np.quantile(self.rt[rows], high, method="lower")
+            ]
+            for rows in self.answered
+        ]
+        return dict(zip((*inner, *high), np.transpose(found), strict=True))
+
+    def place(self, rows: np.ndarray) -> str:
+        """Say where these trials are in their files."""
+        return self.table.place(np.isin(np.arange(self.rt.size), rows))
 
     @property
     def side(self) -> np.ndarray:
@@ -154,11 +190,12 @@ def read(
     seconds[~late] = _seconds(answered, recording, group_of_trial[~late])
     codes = np.full(late.size, -1, np.int8)
     notes = [*found.notes, *_time_out_notes(found, recording)]
+    labels: tuple[str, ...]
     if recording.go_no_go:
-        codes[~late], (upper, lower) = (
-            1,
-            choices.go_and_no_go(table, late, recording, upper, stimulus),
-        )
+        upper, lower = choices.go_and_no_go(table, late, recording, upper, stimulus)
+        codes[~late], labels = 1, (lower, upper)
+    elif recording.choices != 2:
+        codes[~late], labels = choices.code_several(answered, recording)
     else:
         is_chosen = upper is not None or stimulus is not None
         codes[~late], upper, lower = choices.code(answered, recording, upper)
@@ -169,16 +206,17 @@ def read(
                 "--deadline. If not, give the deadline as --rt-max too, to fit the responses alone."
             )
         notes += choices.error_notes(choice, codes[~late], upper, lower, is_chosen)
+        labels = lower, upper
     refuse_piles(answered, recording)
     kept_times = {}
     if kept and (kept.rt_min.any() or np.isfinite(kept.rt_max).any()):
         kept_times = {"rt_min": kept.rt_min, "rt_max": kept.rt_max}
         notes.append(_range_note(kept))
-    sign = None if stimulus is None else choices.signs(table, stimulus, upper, lower)
+    sign = None if stimulus is None else choices.signs(table, stimulus, *labels[::-1])
     if sign is not None and coding == "accuracy":
         codes = np.where(late, -1, (codes == 1) == (sign > 0)).astype(np.int8)
-        sign, upper, lower = None, "correct", "error"
+        sign, labels = None, ("error", "correct")
     elif sign is not None:
         notes.append(f"Stimulus coding: the drift is toward the choice that {stimulus} names.")
-    coded = (seconds, codes, upper, lower, groups, group_of_trial, recording.deadline, sign)
+    coded = (seconds, codes, labels, groups, group_of_trial, recording.deadline, sign)
     return Trials(table, *coded, tuple(notes), kept_times, whole.frame[list(by)].drop(found.rows))

@@ -1,0 +1,1 @@
+"""From keywords and a table to checked trials, packed for the device."""

@@ -1,0 +1,1 @@
+"""Finding each group's maximum likelihood."""

@@ -1,0 +1,142 @@
+"""The models that can be fitted by name. Each one's module is imported only when it is used."""
+
+import importlib
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from jaxattn.models.diffusion import parameters as diffusion
+from jaxattn.models.parameters import Keyword, flag
+
+if TYPE_CHECKING:
+    from jaxattn.models.specification import Specification
+
+# Each module has `specify` and `restored`.
+_MODULES = {"ddm": "jaxattn.models.diffusion.keywords"}
+MODEL = Keyword(
+    "model",
+    f"{', '.join(_MODULES)}, or in Python your own `models.Model`. Repeats. [default: ddm]",
+    "NAME",
+    repeats=True,
+)
+KEYWORDS = diffusion.KEYWORDS
+
+
+def with_one_boundary(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Make the hyperbola the DDM's default boundary, in place of the three that `fit` compares."""
+    has_ddm = "ddm" in _named(options.get("model") or "ddm")
+    return (
+        {**options, "boundary": "hyperbolic"}
+        if has_ddm and options.get("boundary") is None
+        else {**options}
+    )
+
+
+def _named(given: Any) -> dict[str, Any]:
+    from jaxattn.models.protocol import Model
+    from jaxattn.tables.table import InputError, listing
+
+    if isinstance(given, Mapping):
+        entries = [(str(name), each) for name, each in given.items()]
+    else:
+        several = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+        entries = [(getattr(each, "name", "") or type(each).__name__, each) for each in several]
+    found: dict[str, Any] = {}
+    for name, each in entries or [("", "")]:
+        if not isinstance(each, Model):
+            name = each = str(each).strip().casefold() if isinstance(each, str) else each
+            if not isinstance(each, str) or each not in _MODULES:
+                raise InputError(
+                    f"--model {each!r} is not one of {listing(_MODULES)}, nor an instance of "
+                    "jaxattn.models.Model."
+                )
+        elif name in found or name in _MODULES:
+            raise InputError(
+                f"Two models would be called {name!r}. Name yours, as in model={{'mine': ...}}."
+            )
+        found[name] = each
+    return found
+
+
+def choice_labels(model: Any) -> list[Any]:
+    """Return labels that the first of some models would take for its choices."""
+    choices = getattr(next(iter(_named(model or "ddm").values())), "choices", 2)
+    return list(range(choices) if isinstance(choices, int) else choices)
+
+
+def check_responses(model: Any) -> None:
+    """Refuse what is not a distribution of responses."""
+    if not all(hasattr(model, name) for name in ("shape", "log_prob", "survival", "sample")):
+        raise ValueError(
+            f"model must be a ddm.DDM or a models.Responses, but is a {type(model).__name__}"
+        )
+
+
+def specify(
+    general: Mapping[str, Any], given: Mapping[str, Any], constrained: set[str]
+) -> list["Specification"]:
+    """Return the models of a fit, each with its settings.
+
+    Args:
+        general: The keywords that belong to no model, with their defaults.
+        given: The others, as far as the user gave them.
+        constrained: The parameters that are bounded or shared.
+    """
+    from jaxattn.models import timing
+    from jaxattn.models.declared import Declared
+    from jaxattn.tables.table import InputError, listing
+
+    models = _named("ddm" if general["model"] is None else general["model"])
+    built_in = {keyword.name for keyword in KEYWORDS}
+    known = {"lapse_max", *(parameter.name for parameter in timing.PARAMETERS)}
+    for model in models.values():
+        known |= (
+            built_in
+            if isinstance(model, str)
+            else {getattr(p, "name", p) for p in model.parameters}
+        )
+    for name in given.keys() - known:
+        if name not in built_in:
+            raise TypeError(f"fit() got an unexpected keyword argument {name!r}")
+        raise InputError(f"{flag(name)} is not an option of {listing(models)}. Leave it out.")
+
+    found: list[Specification] = []
+    for name, model in models.items():
+        if isinstance(model, str):
+            found += importlib.import_module(_MODULES[model]).specify(general, given, constrained)
+        else:
+            found.append(Declared.of(model, name, given, set(general)))
+    if len(names := [each.name for each in found]) > len(set(names)):
+        raise InputError(f"The models need distinct names, but have {listing(names, 20)}.")
+    return found
+
+
+def restore(
+    entries: Sequence[Mapping[str, Any]], given: Mapping[str, Any]
+) -> list["Specification"]:
+    """Return the models of a saved fit, given the user's own `model`, `boundary` and `drift`."""
+    from jaxattn.models.declared import Declared
+    from jaxattn.tables.table import InputError, listing
+
+    def uses(entry: Mapping[str, Any], role: str) -> bool:
+        return entry["kind"] == Declared.kind if role == "model" else entry["stored"].get(role)
+
+    own = {role: [entry["name"] for entry in entries if uses(entry, role)] for role in given}
+    by_name: dict[str, Mapping[str, Any]] = {}
+    for role, code in given.items():
+        if not isinstance(code, Mapping):
+            names = own[role] if role == "drift" else own[role][:1]
+            code = {} if code is None else dict.fromkeys(names or [""], code)
+        if set(code) - set(own[role]):
+            has = [*own["model"], *own["boundary"], *["a drift"] * bool(own["drift"])]
+            raise InputError(
+                f"This fit's own modules are: {listing(has) or 'none'}. Give only those."
+            )
+        by_name[role] = code
+    return [
+        (
+            Declared
+            if entry["kind"] == Declared.kind
+            else importlib.import_module(_MODULES[entry["kind"]])
+        ).restored(entry["stored"], by_name, **entry["common"], name=entry["name"])
+        for entry in entries
+    ]

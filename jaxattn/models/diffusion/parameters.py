@@ -1,0 +1,150 @@
+"""The drift-diffusion model's parameters, apart from the boundary's, and its other keywords."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxattn.models.diffusion.boundaries import (
+    BOUNDARY_PARAMETERS,
+    DEFAULT_BOUNDARIES,
+    FAMILIES,
+    NAMED,
+)
+from jaxattn.models.diffusion.family import typical_height
+from jaxattn.models.parameters import (
+    LAPSE,
+    LAPSE_MAX,
+    NON_DECISION,
+    NON_DECISION_RANGE,
+    NOT_NEGATIVE,
+    POSITIVE,
+    SHARE,
+    Keyword,
+    Parameter,
+    Scales,
+)
+
+OBSERVED = "observed"  # a non-decision time that is the response time less the fixations
+
+
+def _typical_rate(s: Scales) -> Any:
+    return typical_height(s) / s.median
+
+
+_DECLARED = (
+    Parameter(
+        "drift",
+        scale=lambda s: s.height / (s.time * s.contrast),
+        prior_width=lambda s: 2 * _typical_rate(s) / s.contrast,
+        signed=True,
+        doc="Evidence per second. In Python it may also be your own module.",
+    ),
+    NON_DECISION,
+    Parameter(
+        "start",
+        scale=lambda s: 0.7 * s.height,
+        prior_width=lambda s: 0.3 * typical_height(s),
+        default=0,
+        per_solve=True,
+        doc="The evidence at first, in the boundary's units. 0 is unbiased.",
+    ),
+    Parameter(
+        "noise",
+        POSITIVE,
+        typical=lambda s: s.noise / s.slope,
+        scale=lambda s: 0.7 * s.noise,
+        limits=lambda s: (1e-4 * s.noise, np.inf),
+        default=1,
+        per_solve=True,
+        doc="The evidence's standard deviation after one second.",
+    ),
+    LAPSE,
+    Parameter(
+        "discount",
+        typical=0.5,
+        scale=1.0,
+        usual=SHARE,
+        prior_width=1.5,
+        doc="With --values, the weight of the value that is not being looked at.",
+    ),
+    Parameter(
+        "leak",
+        scale=lambda s: 2 / s.time,
+        prior_width=lambda s: 2 / s.median,
+        default=0,
+        optional=True,
+        doc="The rate at which the evidence decays, per second.",
+    ),
+    Parameter(
+        "gaze",
+        scale=lambda s: s.height / s.time,
+        prior_width=_typical_rate,
+        default=0,
+        optional=True,
+        doc="A drift toward what is being looked at. [default: free; with --values, 0]",
+    ),
+    Parameter(
+        "drift_sd",
+        NOT_NEGATIVE,
+        typical=lambda s: 0.5 * _typical_rate(s),
+        scale=lambda s: 2 * s.height / s.time,
+        default=0,
+        optional=True,
+        is_variability=True,
+        doc="The drift's standard deviation over trials.",
+    ),
+    Parameter(
+        "start_range",
+        NOT_NEGATIVE,
+        typical=lambda s: 0.3 * typical_height(s),
+        scale=lambda s: 2 * s.height,
+        prior_width=0.5,
+        default=0,
+        per_solve=True,
+        optional=True,
+        is_variability=True,
+        doc="The width of the start's uniform variability over trials.",
+    ),
+    NON_DECISION_RANGE,
+)
+PARAMETERS = {parameter.name: parameter for parameter in _DECLARED}
+VARIABILITIES = tuple(name for name, each in PARAMETERS.items() if each.is_variability)
+IN_EVIDENCE_UNITS = ("drift", "gaze", "start", "noise", "drift_sd", "start_range")
+
+
+def _of_boundaries(name: str) -> Keyword:
+    owners = ", ".join(family.name for family in FAMILIES.values() if name in family.names)
+    return Keyword(name, f"A parameter of these boundaries: {owners}. [default: free]", "VALUE")
+
+
+FIXATION_KEYWORDS = (
+    Keyword("fixations", "A table with a row for each fixation.", "FILE", Path),
+    Keyword("trial", "Names a trial in both tables. Repeats.", "COLUMN", repeats=True),
+    Keyword("look", "What a fixation is on.", "COLUMN"),
+    Keyword("look_upper", "The label in --look for the upper choice's option.", "LABEL"),
+    Keyword("look_lower", "The label in --look for the lower choice's option.", "LABEL"),
+    Keyword("look_neither", "A label in --look for anything else. Repeats.", "LABEL", repeats=True),
+    Keyword("duration", "A fixation's length, in --rt-unit.", "COLUMN"),
+    Keyword("fixation_order", "Orders a trial's fixations. [default: the rows]", "COLUMN"),
+    Keyword(
+        "values", "The columns of the options' values, for the attentional DDM.", "UPPER,LOWER"
+    ),
+)
+KEYWORDS = (
+    Keyword(
+        "boundary",
+        f"{', '.join(NAMED)}. Repeats. In Python it may also be your own module, and a dict names "
+        f"several. [default: {', '.join(DEFAULT_BOUNDARIES)}]",
+        "NAME",
+        repeats=True,
+    ),
+    *(parameter.keyword() for parameter in _DECLARED),
+    LAPSE_MAX,
+    *map(_of_boundaries, BOUNDARY_PARAMETERS),
+    Keyword("smoothness", "A spline's penalty. [default: chosen from the data]", "NUMBER", float),
+    Keyword(
+        "weight_decay", "The penalty on `equinox.nn.Linear` layers in your modules. [default: 0.1]"
+    ),
+    *FIXATION_KEYWORDS,
+)
