@@ -17,7 +17,7 @@ from benchmarks import density_cases
 from benchmarks.density_cases import STEADY, VARYING, Parameters, Points
 from benchmarks.harness import Row, verdict
 from jaxattn import ddm
-from tests import forward_equation
+from tests.oracles import forward_equation
 
 KINDS = {
     "constant": ("biased", "delays", "all spreads", *VARYING),

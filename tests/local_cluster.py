@@ -19,7 +19,8 @@ class Cluster:
 
     def _start(self, program, *arguments, **environment):
         # Workers can import the tests' functions.
-        paths = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+        folders = (Path(__file__).parent, Path(__file__).parent / "package")
+        paths = [*map(str, folders), *filter(None, [os.environ.get("PYTHONPATH")])]
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), **environment}
         command = [sys.executable, "-m", f"distributed.cli.dask_{program}", *arguments]
         command += ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

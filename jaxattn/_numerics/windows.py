@@ -17,8 +17,8 @@ from jaxattn._numerics.estimate import Estimate
 from jaxattn._numerics.gauss import unit_quadrature
 from jaxattn._numerics.lapses import Overlay
 
-# From decision times, as nodes by windows by conditions, to each choice's log density on a new first
-# axis. It is a pytree, such as a `jax.tree_util.Partial`, so that its parameters can be frozen.
+# From decision times, as nodes by windows by conditions, to each choice's log density on a new
+# first axis. It is a pytree, such as a `jax.tree_util.Partial`, so its parameters can be frozen.
 LogDensity = Callable[[Array], Estimate]
 
 _SHORTEST, _LONGEST = 1e-7, 1e6  # decision times

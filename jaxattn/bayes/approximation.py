@@ -149,7 +149,7 @@ def laplace(
 def refitted(
     coordinates: Reparameterisation, hierarchy: Hierarchy, top: Any, rows: Any, gradients: Any
 ) -> Reparameterisation:
-    """Improve the coordinates, given draws on a first axis and the log-likelihood's gradients at them.
+    """Improve the coordinates, given draws on a first axis and the likelihood's gradients there.
 
     Regressing the gradients on the draws gives the mean curvature where the posterior lies.
     """

@@ -1,4 +1,4 @@
-"""The coefficients of a hierarchical model, on the scale on which groups are normal, and their priors."""
+"""A hierarchical model's coefficients, on the scales where groups are normal, and their priors."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -71,7 +71,7 @@ def inside(link: Support, value: Any, margin: Any) -> Any:
 def _on_link(
     usual: Support, link: Support, typical: float, width: float
 ) -> tuple[float, float, float]:
-    """Return a typical value within some bounds, its prior's width on their link, and in its units."""
+    """Return a typical value within bounds, and its prior's width on their link and without it."""
     plain = 2 * width * abs(typical) if usual.link else width
     if link[:2] == usual[:2]:
         return typical, width, plain
@@ -254,7 +254,8 @@ def effects(study: Study, held: Mapping[str, float], priors: Mapping[str, Any]) 
             > _MOST_COEFFICIENTS
         ):
             raise InputError(
-                f"A Bayesian fit takes up to {_MOST_COEFFICIENTS} coefficients. Simplify {parameter.name}."
+                f"A Bayesian fit takes up to {_MOST_COEFFICIENTS} coefficients. "
+                f"Simplify {parameter.name}."
             )
         for effect in _of_parameter(study, parameter, scales, held):
             varies = np.array([not same & {parameter.name, label} for label in effect.labels])

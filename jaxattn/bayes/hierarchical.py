@@ -254,8 +254,8 @@ def fit(
     """Fit a hierarchical model by NUTS, in float64 on all cores.
 
     Each group of `by` has its own coefficients, which are normal about the population's on the
-    scale of a link. This is `jaxattn.fit` with `method="bayes"`, except that the default boundary is
-    the hyperbola alone. Bad input raises `ValueError`.
+    scale of a link. This is `jaxattn.fit` with `method="bayes"`, except that the default boundary
+    is the hyperbola alone. Bad input raises `ValueError`.
 
     Args:
         table: A DataFrame, a file, or several files, with a row for each trial.

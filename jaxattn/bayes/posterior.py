@@ -58,13 +58,14 @@ class Posterior(Results):
     def _run(self) -> Run:
         if len(self.runs) > 1:
             raise ValueError(
-                f"this has {listing(self.runs)}: choose one, as in posterior[{next(iter(self.runs))!r}]"
+                f"this has {listing(self.runs)}: choose one, "
+                f"as in posterior[{next(iter(self.runs))!r}]"
             )
         return next(iter(self.runs.values()))
 
     @property
     def status(self) -> str:
-        """One of converged, not_converged, divergent and inaccurate. Of several, the first bad one."""
+        """One of converged, not_converged, divergent and inaccurate: the first that is bad."""
         return next(
             (run.status for run in self.runs.values() if run.status != "converged"), "converged"
         )
@@ -202,7 +203,8 @@ class Posterior(Results):
             self.runs[name].statistics["diverging"].shape,
         )
         return (
-            f"{name}: {chains} chains of {draws:,} draws by NUTS. R-hat up to {found.r_hat:.3f}; at least "
+            f"{name}: {chains} chains of {draws:,} draws by NUTS. "
+            f"R-hat up to {found.r_hat:.3f}; at least "
             f"{min(found.ess_bulk, found.ess_tail):,.0f} effective draws; "
             f"{counted(found.divergences, 'divergence')}; {counted(found.restarts, 'restart')}; "
             f"numerical error {found.numerical_error:.0e}."
@@ -210,7 +212,8 @@ class Posterior(Results):
 
     def _priors(self) -> list[str]:
         return [
-            f"Prior{f' under {name}' * (len(self.runs) > 1)}: {variable} ~ {effects.describe(outline)}"
+            f"Prior{f' under {name}' * (len(self.runs) > 1)}: "
+            f"{variable} ~ {effects.describe(outline)}"
             for name, run in self.runs.items()
             for variable, outline in run.priors.items()
         ]

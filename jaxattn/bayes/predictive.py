@@ -8,6 +8,7 @@ from typing import Any
 import arviz
 import jax
 import numpy as np
+import pandas as pd
 import xarray as xr
 from jaxtyping import Float
 
@@ -17,6 +18,7 @@ from jaxattn.bayes.sampling import compiled, in_threads
 from jaxattn.fitting import evaluation
 from jaxattn.fitting.data.study import Study
 from jaxattn.fitting.likelihood import Likelihood, by_parameter
+from jaxattn.tables import cells
 
 MOST_VALUES = 250_000_000  # of draws times trials
 _MOST_REPLICATED, _SIMULATED_AT_ONCE = 5_000_000, 250_000
@@ -42,7 +44,10 @@ def pointwise(
 
 
 def leave_one_out(study: Study, run: Run, resolution: int) -> dict[str, float]:
-    """Estimate the held-out log-likelihood (Vehtari, Gelman and Gabry 2017, doi:10.1007/s11222-016-9696-4)."""
+    """Estimate the held-out log-likelihood by Pareto-smoothed importance sampling.
+
+    The method is that of Vehtari, Gelman and Gabry (2017), doi:10.1007/s11222-016-9696-4.
+    """
     (chains, draws), count = run.statistics["diverging"].shape, study.trials.rt.size
     step = -(-chains * draws * count // (MOST_VALUES // 10))
     indices = np.arange(chains * draws).reshape(chains, draws)[:, ::step]
@@ -95,6 +100,11 @@ def _tree(groups: Mapping[str, xr.Dataset]) -> Any:
     )
 
 
+def _covariate(column: pd.Series) -> np.ndarray:
+    numbers = cells.numbers_or_nan(column)
+    return np.array(column.astype(str).tolist()) if np.isnan(numbers).any() else numbers
+
+
 def for_arviz(study: Study, run: Run, log_likelihood: np.ndarray | None, predicts: bool) -> Any:
     trials, (dimension, labels) = study.trials, group_axis(study)
     sample, trial = {axis: run.draws[axis] for axis in SAMPLE}, {"trial": np.arange(trials.rt.size)}
@@ -105,7 +115,7 @@ def for_arviz(study: Study, run: Run, log_likelihood: np.ndarray | None, predict
     known = {
         f"{name}_of_trial" if name in (dimension, *by_draw) else name: (
             "trial",
-            np.array(column.tolist()),
+            _covariate(column),
         )
         for name, column in columns.items()
     }

@@ -50,8 +50,8 @@ class Target:
         ) > _MOST_SOLVES and not study.model.marches:
             raise InputError(
                 f"Each step of this fit would need {solves:,} solves, one for each group and value "
-                f"of what shapes a solve. The limit is {_MOST_SOLVES:,}: round their covariates, or "
-                "fit fewer groups."
+                f"of what shapes a solve. The limit is {_MOST_SOLVES:,}: round their covariates, "
+                "or fit fewer groups."
             )
         self.study, self.likelihood = study, Likelihood(study, resolution)
         self.packed = jax.device_put(self.likelihood.packed)

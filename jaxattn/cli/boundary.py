@@ -12,7 +12,6 @@ from jaxattn.cli.common import (
     naming_options,
     option,
     reporting_bad_input,
-    require_positive,
 )
 
 Number = float | None
@@ -34,9 +33,10 @@ def command(
     no_cache: NoCache = False,
 ) -> None:
     """Find when it is best to stop and choose between two options."""
-    from jaxattn.cli import boundary_report, display
+    from jaxattn.cli import display
+    from jaxattn.report import stopping as report
     from jaxattn.tables import writing
-    from jaxattn.tables.table import InputError
+    from jaxattn.tables.table import InputError, require_positive
 
     with reporting_bad_input():
         require_positive({"--cost": cost, "--prior-sd": prior_sd, "--noise": noise})
@@ -50,18 +50,16 @@ def command(
             )
         if difference and (lead or cost_growth or deadline):
             raise InputError("--lead, --cost-growth and --deadline need --prior-sd.")
-        writing.check_destination(out, boundary_report.OUTPUT_FILES, overwrite)
+        writing.check_destination(out, report.OUTPUT_FILES, overwrite)
         configure_jax(no_cache)
         with naming_options():
             if prior_sd is None:
-                report = boundary_report.certain(cost, difference, noise, until)
+                report = report.certain(cost, difference, noise, until)
             else:
-                problem = boundary_report.Uncertain(
-                    cost, prior_sd, noise, lead, cost_growth, deadline
-                )
+                problem = report.Uncertain(cost, prior_sd, noise, lead, cost_growth, deadline)
                 report = problem.report(until)
         try:
             display.say("\n".join(report.lines))
         finally:
             writing.write_files(out, report.files(), overwrite)
-        display.say_written(out, boundary_report.OUTPUT_FILES)
+        display.say_written(out, report.OUTPUT_FILES)

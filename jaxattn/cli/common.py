@@ -1,11 +1,10 @@
 """What every command shares: parsing, exit codes, and the process-wide JAX options."""
 
-import math
 import os
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -48,30 +47,16 @@ NoCache = Annotated[
 ]
 
 
-def printable(text: str) -> str:
-    """Keep a user's text from steering the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
-
-
 @contextmanager
 def reporting_bad_input() -> Iterator[None]:
     """End with a short message and status 2 if the input is bad."""
-    from jaxattn.tables.table import InputError
+    from jaxattn.tables.table import InputError, printable
 
     try:
         yield
     except InputError as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         raise typer.Exit(2) from None
-
-
-def require_positive(numbers: Mapping[str, float | None]) -> None:
-    """Refuse any of these options that is given, and is not positive and finite."""
-    from jaxattn.tables.table import InputError
-
-    for name, value in numbers.items():
-        if value is not None and not 0 < value < math.inf:
-            raise InputError(f"{name} must be positive and finite, but is {value:g}.")
 
 
 @contextmanager

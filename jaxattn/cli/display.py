@@ -11,14 +11,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from jaxattn.cli.common import printable
 from jaxattn.cli.interrupts import advising
 from jaxattn.fitting import resuming
 from jaxattn.fitting.keywords import Progress
 from jaxattn.fitting.results.dry_run import DryRun
 from jaxattn.fitting.results.results import Results
 from jaxattn.tables.markup import Grid
-from jaxattn.tables.table import listing
+from jaxattn.tables.table import listing, printable
 
 _MOST_ROWS, _MOST_PROBLEMS = 40, 25
 

@@ -7,7 +7,7 @@ import platform
 from collections.abc import Iterator
 
 import jaxattn
-from jaxattn.cli.common import NoCache, configure_jax, printable, reporting_bad_input
+from jaxattn.cli.common import NoCache, configure_jax, reporting_bad_input
 
 _EXTRAS = {"bayes": "numpyro", "cluster": "distributed"}
 
@@ -56,6 +56,8 @@ def _facts(no_cache: bool) -> Iterator[tuple[str, str]]:
 
 def command(no_cache: NoCache = False) -> None:
     """Show the versions, devices and precision in use."""
+    from jaxattn.tables.table import printable
+
     with reporting_bad_input():
         for name, value in _facts(no_cache):
             print(f"{name:<15}{printable(value)}")

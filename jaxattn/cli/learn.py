@@ -129,7 +129,8 @@ def next_measurement(
     no_cache: NoCache = False,
 ) -> None:
     """Say what is best now, what to measure next, and whether that is worth its cost."""
-    from jaxattn.cli import display, learn_advice
+    from jaxattn.cli import display
+    from jaxattn.report import learning_advice as report
     from jaxattn.tables import writing
     from jaxattn.tables.alternatives import Columns
     from jaxattn.tables.table import InputError
@@ -147,12 +148,12 @@ def next_measurement(
         if remaining is not None and cost is not None:
             raise InputError("With --remaining, a measurement is the reward. Leave out --cost.")
         if out:
-            writing.check_destination(out, learn_advice.OUTPUT_FILES, overwrite)
+            writing.check_destination(out, report.OUTPUT_FILES, overwrite)
         configure_jax(no_cache)
         columns = Columns(name, mean, value, beta, position, length_scale, noise_sd)
         files = (alternatives, measurements)
         places = [(sheet, header), (measurements_sheet, measurements_header)]
-        advice = learn_advice.Advice(
+        advice = report.Advice(
             _read(files, places, columns, encoding, decimal), minimize, cost, remaining, discount
         )
         try:
@@ -162,7 +163,7 @@ def next_measurement(
             if out:
                 writing.write_files(out, advice.files(), overwrite)
         if out:
-            display.say_written(out, learn_advice.OUTPUT_FILES)
+            display.say_written(out, report.OUTPUT_FILES)
 
 
 @app.command(cls=Command)
@@ -199,7 +200,8 @@ def compare(
     no_cache: NoCache = False,
 ) -> None:
     """Simulate measurement policies on these alternatives, and draw their curves."""
-    from jaxattn.cli import display, learn_comparison
+    from jaxattn.cli import display
+    from jaxattn.report import learning_comparison as report
     from jaxattn.tables import writing
     from jaxattn.tables.alternatives import Columns
     from jaxattn.tables.table import InputError
@@ -215,15 +217,15 @@ def compare(
         )
         if discount < 1 and not online:
             raise InputError("--discount weighs rewards, which count only with --online.")
-        writing.check_destination(out, learn_comparison.OUTPUT_FILES, overwrite)
+        writing.check_destination(out, report.OUTPUT_FILES, overwrite)
         configure_jax(no_cache)
         columns = Columns(name, mean, value, beta, position, length_scale, noise_sd, truth)
         files = (alternatives, measurements)
         places = [(sheet, header), (measurements_sheet, measurements_header)]
-        comparison = learn_comparison.Comparison(
+        comparison = report.Comparison(
             _read(files, places, columns, encoding, decimal),
-            learn_comparison.Trial(budget, online, discount, indifference, replications, seed),
-            policy or learn_comparison.USUAL_POLICIES,
+            report.Trial(budget, online, discount, indifference, replications, seed),
+            policy or report.USUAL_POLICIES,
             minimize,
         )
         try:
@@ -231,4 +233,4 @@ def compare(
             display.show_table(*comparison.summary())
         finally:
             writing.write_files(out, comparison.files(), overwrite)
-        display.say_written(out, learn_comparison.OUTPUT_FILES)
+        display.say_written(out, report.OUTPUT_FILES)

@@ -35,13 +35,13 @@ def command(
     import jax
 
     from jaxattn import cluster
-    from jaxattn.cli import display, sweep_report
+    from jaxattn.cli import display, sweep_running
     from jaxattn.cli.sweep_kinds import KINDS
     from jaxattn.tables import toml_files
 
     with reporting_bad_input(), contextlib.ExitStack() as stack:
         settings = toml_files.read(file)
-        sweep_report.check_destination(out, overwrite)
+        sweep_running.check_destination(out, overwrite)
         configure_jax(no_cache)
         stack.enter_context(jax.enable_x64(not float32))
         job = KINDS[settings.choice("kind", KINDS)](settings)
@@ -49,6 +49,6 @@ def command(
         for note in job.notes:
             display.say(note)
         stack.enter_context(interrupts.advising("Run the same command to resume."))
-        stored = sweep_report.run(job, file, out, overwrite, client, chunk, float32)
-        for line in sweep_report.finish(stored, out, overwrite):
+        stored = sweep_running.run(job, file, out, overwrite, client, chunk, float32)
+        for line in sweep_running.finish(stored, out, overwrite):
             display.say(line)

@@ -5,7 +5,7 @@ not compile the solver again.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -36,17 +36,15 @@ from jaxattn._numerics.checks import (
 from jaxattn._numerics.estimate import Estimate
 from jaxattn._numerics.functions import PlainFunction, refreshed
 from jaxattn._numerics.lapses import Overlay
-from jaxattn.ddm import _curved, _responses
-from jaxattn.ddm._distribution import DecisionTimes, shared_edges
-from jaxattn.ddm._passage import Passage
+from jaxattn.ddm import _responses
+from jaxattn.ddm._parameters import Parameters
 from jaxattn.ddm._process import is_valid
-from jaxattn.ddm._spreads import Tilt
+from jaxattn.ddm._steady import curved
+from jaxattn.ddm._steady.distribution import DecisionTimes, shared_edges
+from jaxattn.ddm._steady.passage import Passage
+from jaxattn.ddm._steady.variability import GirsanovFactor
 from jaxattn.ddm._user_boundary import UserBoundary
 
-if TYPE_CHECKING:
-    from jaxattn.ddm.model import DDM
-
-HIGHEST_RESOLUTION = 8
 _HIGHEST_AUTOMATIC_RESOLUTION = 4
 _SOLVES_AT_ONCE = 32
 _DRIFTS_AT_ONCE = 256
@@ -62,7 +60,7 @@ class _Geometry(NamedTuple):
     start_range: Array | None
 
     @classmethod
-    def of(cls, model: "DDM") -> "_Geometry":
+    def of(cls, model: Parameters) -> "_Geometry":
         return cls(model.boundary, model.start, model.noise, model.start_range)
 
     def batched(self) -> Tree:
@@ -88,7 +86,7 @@ class _Geometry(NamedTuple):
         start, width = replaced((start, width), reach < height, 0)
         return _Geometry(boundary, start, replaced(noise, positive("", noise).holds, 1), width)
 
-    def passage(self, batched: Tree, solution: _curved.Solution | None, resolution: int) -> Passage:
+    def passage(self, batched: Tree, solution: curved.Solution | None, resolution: int) -> Passage:
         """Return the problem at unit noise, for some elements of `batched`."""
         boundary, start, noise, width = batched
         boundary = UserBoundary(self.boundary) if boundary is None else boundary
@@ -103,7 +101,7 @@ def replaced(tree: Tree, valid: Array, stand_in: float) -> Tree:
     )
 
 
-def harmless(model: "DDM") -> "DDM":
+def harmless(model: Parameters) -> Parameters:
     """Replace invalid parameters, each at its own shape, so that no solve is added.
 
     Their results are NaN in the end. A NaN on the way there would reach, through any mask, the
@@ -130,8 +128,8 @@ def harmless(model: "DDM") -> "DDM":
 class _Solved(NamedTuple):
     """A model with its solutions, one for each element of its geometry."""
 
-    model: "DDM"
-    solutions: _curved.Solution | None
+    model: Parameters
+    solutions: curved.Solution | None
     resolution: int
     lapses: bool
 
@@ -144,9 +142,10 @@ class _Solved(NamedTuple):
         return Overlay.of(self.model)
 
     @property
-    def tilt(self) -> Tilt:
+    def girsanov(self) -> GirsanovFactor:
         return jax.tree.map(
-            lambda leaf: leaf / self.model.noise, Tilt(self.model.drift, self.model.drift_sd)
+            lambda leaf: leaf / self.model.noise,
+            GirsanovFactor(self.model.drift, self.model.drift_sd),
         )
 
     def only_passage(self) -> Passage:
@@ -187,7 +186,7 @@ def log_density(solved: _Solved, rt: Array, choice: Array, coarse: bool = False)
     missing = _responses.is_missing(rt, choice)
     rt = jnp.where(missing, -1, rt)
     trials = (
-        solved.tilt,
+        solved.girsanov,
         solved.overlay,
         jnp.broadcast_to(rt, common_shape((rt, solved.overlay))),
         choice,
@@ -212,7 +211,7 @@ def integrated(
     solved: _Solved, function: Callable[..., Tree], settings: tuple[int, ...], *arrays: Array
 ) -> Outcome:
     """Query `function(decision_times, overlay, *arrays, *settings)`, which may add an error."""
-    drift, rest = solved.tilt, (solved.overlay, *arrays)
+    drift, rest = solved.girsanov, (solved.overlay, *arrays)
     shape = common_shape((solved.geometry.batched(), drift, rest))
 
     def aligned(tree: Tree) -> tuple[int, ...]:
@@ -228,7 +227,7 @@ def integrated(
         drifts = jax.tree.map(lambda leaf: leaf[own], drifts)
         edges = shared_edges(passage, drifts, solved.resolution)
 
-        def for_drift(drift: Tilt, rest: Tree) -> Outcome:
+        def for_drift(drift: GirsanovFactor, rest: Tree) -> Outcome:
             times = DecisionTimes(passage, edges, drift)
             found = function(times, *rest, *settings)
             result, error = found if isinstance(found, Estimate) else (found, 0)
@@ -243,17 +242,17 @@ def integrated(
 @eqx.filter_jit
 def _solve(
     geometry: _Geometry, dtype: np.dtype, symmetric: bool, resolution: int
-) -> _curved.Solution:
+) -> curved.Solution:
     geometry = cast(geometry, dtype).harmless()
     batched = geometry.batched()
     flat = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, common_shape(batched)).ravel(), batched)
     cost = resolution**2 * (1 if isinstance(geometry.boundary, Boundary) else 8)
 
-    def solve(element: Tree) -> _curved.Solution:
+    def solve(element: Tree) -> curved.Solution:
         passage = geometry.passage(element, None, resolution)
         if passage.start_range is None:
-            return _curved.solve(passage.boundary, passage.start, symmetric, resolution)
-        from_one = jax.checkpoint(lambda z: _curved.solve(passage.boundary, z, False, resolution))
+            return curved.solve(passage.boundary, passage.start, symmetric, resolution)
+        from_one = jax.checkpoint(lambda z: curved.solve(passage.boundary, z, False, resolution))
         return jax.lax.map(from_one, passage.starts())
 
     return chunked_map(solve, (flat,), max(_SOLVES_AT_ONCE // cost, 1))
@@ -269,7 +268,7 @@ def _answer(
     return guarded(query(solved._replace(model=harmless(model)), *arguments), model, parameters)
 
 
-def guarded(outcome: Outcome, model: "DDM", parameters: Tree) -> Outcome:
+def guarded(outcome: Outcome, model: Parameters, parameters: Tree) -> Outcome:
     """Make what is inaccurate or invalid NaN, and return the worst strain with it."""
     result, strain = outcome
     failed = ~(strain <= 1) | ~is_valid(model)
@@ -282,7 +281,7 @@ def guarded(outcome: Outcome, model: "DDM", parameters: Tree) -> Outcome:
     return Outcome(jax.tree.map(mark, result), jnp.nan_to_num(strain, nan=jnp.inf).max(initial=0))
 
 
-def refined(attempt: Callable[[int], Outcome], model: "DDM") -> Any:
+def refined(attempt: Callable[[int], Outcome], model: Parameters) -> Any:
     """Try the model's resolution and, for concrete inputs, finer ones while any result fails."""
     resolution = model.resolution
     while True:
@@ -293,7 +292,7 @@ def refined(attempt: Callable[[int], Outcome], model: "DDM") -> Any:
         resolution = min(2 * resolution, _HIGHEST_AUTOMATIC_RESOLUTION)
 
 
-def run(query: Callable[..., Outcome], model: "DDM", *arguments: Any) -> Any:
+def run(query: Callable[..., Outcome], model: Parameters, *arguments: Any) -> Any:
     """Answer a query. What stays inaccurate is NaN, as is what a traced parameter makes invalid."""
     if isinstance(model.boundary, PlainFunction):
         model = eqx.tree_at(lambda m: m.boundary, model, refreshed(model.boundary))

@@ -18,8 +18,8 @@ from jaxattn._numerics.lapses import Overlay
 from jaxattn._numerics.recording import Conditions
 from jaxattn.ddm import _evaluation
 from jaxattn.ddm._evaluation import Outcome
-from jaxattn.ddm._passage import Passage
-from jaxattn.ddm._spreads import Tilt
+from jaxattn.ddm._steady.passage import Passage
+from jaxattn.ddm._steady.variability import GirsanovFactor
 from jaxattn.ddm.model import DDM
 
 _LENIENCY = 10.0
@@ -31,7 +31,7 @@ def _responses(solved: Any, rt: Array, choice: Array) -> Outcome:
     return Outcome(value, strain / _LENIENCY)
 
 
-def _both_choices(passage: Passage, drift: Tilt, t: Array) -> Estimate:
+def _both_choices(passage: Passage, drift: GirsanovFactor, t: Array) -> Estimate:
     return passage.log_density(t, jnp.asarray(_SIDES.astype(t.dtype)), drift)
 
 
@@ -81,7 +81,7 @@ def log_likelihood(
     else:
         drift_sd = None if each.drift_sd is None else each.drift_sd / each.noise
         parts = conditions._replace(
-            values=(Tilt(each.drift / each.noise, drift_sd), Overlay.of(each))
+            values=(GirsanovFactor(each.drift / each.noise, drift_sd), Overlay.of(each))
         )
         value = _evaluation.run(_steady, model, *model.responses(rt, choice), parts)
     if simulated is None:

@@ -1,6 +1,6 @@
 """The evidence process at unit noise, a lane for each trial."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,11 +13,9 @@ from jaxattn._numerics.boundary import Boundary
 from jaxattn._numerics.checks import all_hold
 from jaxattn._numerics.functions import refreshed
 from jaxattn.ddm import _parts
+from jaxattn.ddm._parameters import Parameters
 from jaxattn.ddm._user_boundary import UserBoundary
 from jaxattn.ddm.drifts import Drift
-
-if TYPE_CHECKING:
-    from jaxattn.ddm.model import DDM
 
 # A height that no path reaches. It stands for infinity, which would spoil products.
 _OUT_OF_REACH = 1e12
@@ -31,10 +29,10 @@ class Process(NamedTuple):
     boundary: Any
     noise: Any
     start: Any
-    offset: Any  # what a spread adds to the drift, or None
+    offset: Any  # what its variability adds to the drift, or None
 
     @classmethod
-    def of(cls, model: "DDM") -> "Process":
+    def of(cls, model: Parameters) -> "Process":
         return cls(model.drift, model.boundary, model.noise, model.start, None)
 
     def by_trial(self) -> Tree:
@@ -104,12 +102,12 @@ class Process(NamedTuple):
         return drifts.reshape(t.shape) / self.noise
 
 
-def with_fresh_functions(model: "DDM") -> "DDM":
+def with_fresh_functions(model: Parameters) -> Parameters:
     """Make sure that compiled code is not reused after a user's function has changed."""
     parts = refreshed(model.drift, arguments=2), refreshed(model.boundary)
     return eqx.tree_at(lambda m: (m.drift, m.boundary), model, parts)
 
 
-def is_valid(model: "DDM") -> Array:
+def is_valid(model: Parameters) -> Array:
     """Say where the parameters meet their requirements."""
     return all_hold(model.requirements()) & _parts.is_valid(model.drift)

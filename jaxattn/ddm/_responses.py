@@ -14,11 +14,11 @@ from jaxattn._numerics.arrays import chunked_map, common_shape, frozen
 from jaxattn._numerics.checks import spoil
 from jaxattn._numerics.estimate import Estimate
 from jaxattn._numerics.lapses import Overlay, with_lapses
-from jaxattn.ddm import _spreads
-from jaxattn.ddm._distribution import DecisionTimes
-from jaxattn.ddm._mesh import EARLIEST, LATEST
-from jaxattn.ddm._passage import Passage
-from jaxattn.ddm._spreads import Tilt
+from jaxattn.ddm._steady import variability
+from jaxattn.ddm._steady.distribution import DecisionTimes
+from jaxattn.ddm._steady.mesh import EARLIEST, LATEST
+from jaxattn.ddm._steady.passage import Passage
+from jaxattn.ddm._steady.variability import GirsanovFactor
 
 EITHER = 2
 UNDECIDED = -1
@@ -31,20 +31,25 @@ def is_missing(rt: Array, choice: Array) -> Array:
 
 
 def _over_delays(
-    passage: Passage, drift: Tilt, t: Array, width: Array, side: Array
+    passage: Passage, drift: GirsanovFactor, t: Array, width: Array, side: Array
 ) -> tuple[Array, Estimate]:
     """Return decision times within width/2 of t, and the terms of their mean log density."""
     fixed, steady = frozen((passage, drift))
     rate = fixed.edge_rate(frozen(t + width / 2), steady, side)
     t = jnp.broadcast_to(t, common_shape((t, width, rate, side)))
     count, probe = passage.delay_count, fixed.probe(side, steady)
-    times, factors, covered = _spreads.delay_nodes(t, width, rate, count, probe)
+    times, factors, covered = variability.delay_nodes(t, width, rate, count, probe)
     values, errors = passage.log_density(times, side, drift)
     return times, Estimate(values + jnp.log(factors * covered), errors)
 
 
 def log_density(
-    passage: Passage, drift: Tilt, overlay: Overlay, rt: Array, choice: Array, lapses: bool
+    passage: Passage,
+    drift: GirsanovFactor,
+    overlay: Overlay,
+    rt: Array,
+    choice: Array,
+    lapses: bool,
 ) -> Estimate:
     """Return the log density of responses. `lapses=False` promises a lapse rate of 0."""
     side = jnp.where(choice == 1, 1, -1).astype(rt.dtype)
@@ -53,7 +58,7 @@ def log_density(
     else:
         t = jnp.where(rt < jnp.inf, rt, -1) - overlay.non_decision
         terms = _over_delays(passage, drift, t, overlay.non_decision_range, side)[1]
-        decisions = _spreads.average(terms)
+        decisions = variability.average(terms)
     return with_lapses(decisions, overlay, rt) if lapses else decisions
 
 
@@ -75,12 +80,12 @@ def _around(
         t = jnp.clip(rt, -1, 1e12) - overlay.non_decision
         sides = jnp.array([[-1], [1]], t.dtype)
         within, terms = _over_delays(times.passage, times.drift, t, width, sides)
-        weights = _spreads.rule(len(within))[1].astype(t.dtype)[:, None, None]
+        weights = variability.rule(len(within))[1].astype(t.dtype)[:, None, None]
         density = weights * jnp.exp(terms.value)
         sure = times.around(jnp.stack([t - width / 2, t + width / 2]))
         before = sure[0][:, 0] + (density * (t + width / 2 - within)).sum(0)
         after = sure[1][:, 1] + (density * (within - t + width / 2)).sum(0)
-        doubt = _spreads.average(terms).error * density.sum(0) * width / 2
+        doubt = variability.average(terms).error * density.sum(0) * width / 2
         error = frozen(_mix(doubt, 0.0, overlay, choice))
     early, late = overlay.lapse_times.around(rt)
     return _mix(before, early, overlay, choice), _mix(after, late, overlay, choice), error
@@ -119,7 +124,7 @@ def moment(
 
     def about(centre: Array, order: int) -> Array:
         width = overlay.non_decision_range
-        nodes, weights = _spreads.rule(1 if width is None else order // 2 + 1)
+        nodes, weights = variability.rule(1 if width is None else order // 2 + 1)
         shifts = [
             overlay.non_decision - centre + x * (0 if width is None else width)
             for x in nodes.tolist()

@@ -26,7 +26,7 @@ from jaxattn._numerics.checks import (
 )
 from jaxattn.ddm._evaluation import harmless
 from jaxattn.ddm._process import Process, is_valid
-from jaxattn.ddm._spreads import Tilt
+from jaxattn.ddm._steady.variability import GirsanovFactor
 from jaxattn.ddm.model import DDM
 
 
@@ -108,7 +108,7 @@ def given_time(model: DDM, t: ArrayLike) -> GivenTime:
     height, drift, spread = process.height(t), model.drift / model.noise, sd / model.noise
     travelled, shrink = sides.astype(t.dtype) * height - process.origin, 1 / (1 + spread**2 * t)
     evidence = jnp.broadcast_to(
-        driftless + Tilt(drift, spread).log_factor(t, travelled), (2, *shape)
+        driftless + GirsanovFactor(drift, spread).log_factor(t, travelled), (2, *shape)
     )
     failed |= ~((height > 0) & jnp.isfinite(evidence.max(0)))
     chances = jax.nn.softmax(jnp.where(failed, 0, evidence), axis=0)

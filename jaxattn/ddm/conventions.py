@@ -7,8 +7,9 @@ import numpy as np
 
 from jaxattn._numerics.checks import on_host
 from jaxattn.ddm import _pyddm
+from jaxattn.ddm._parameters import VARIABILITIES
 from jaxattn.ddm.boundaries import Constant
-from jaxattn.ddm.model import DDM, SPREADS
+from jaxattn.ddm.model import DDM
 
 
 class _Guesses(NamedTuple):
@@ -20,7 +21,7 @@ class _Guesses(NamedTuple):
 
 
 class _Convention(NamedTuple):
-    """One tool's names, in the order: drift, boundary, start, non-decision time, `SPREADS`."""
+    """One tool's names, in order: drift, boundary, start, non-decision time, `VARIABILITIES`."""
 
     names: tuple[str, ...]
     heights: int  # in its boundary parameter
@@ -96,7 +97,9 @@ def to_parameters(model: DDM, tool: str, *, lapses: bool = True) -> dict[str, An
         return _plain(_pyddm.parameters(model))
     if not isinstance(model.boundary, Constant):
         raise ValueError(f"{tool}'s parameters describe a constant boundary")
-    sd, starts, delays = (0 if getattr(model, n) is None else getattr(model, n) for n in SPREADS)
+    sd, starts, delays = (
+        0 if getattr(model, n) is None else getattr(model, n) for n in VARIABILITIES
+    )
     height = model.boundary.height
     unit = 1 if convention.noise else model.noise
     values = (

@@ -1,47 +1,38 @@
 """The drift-diffusion model.
 
 Evidence start + drift*t + noise*B_t accumulates until it reaches +b(t), which is choice 1,
-or -b(t), which is choice 0. The response follows after a non-decision time.
+or -b(t), which is choice 0. The response follows after a non-decision time. With a constant
+boundary this is Ratcliff's (1978) diffusion model, doi:10.1037/0033-295X.85.2.59.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.arrays import as_parameter, broadcast_shape
-from jaxattn._numerics.boundary import Boundary, BoundaryFunction
+from jaxattn._numerics.arrays import as_parameter
 from jaxattn._numerics.checks import (
     Requirement,
     enforce,
-    finite,
     is_concrete,
-    is_zero,
-    not_negative,
     on_host,
-    positive,
     probability,
     spoil,
     whole_number,
 )
 from jaxattn._numerics.draws import stream
-from jaxattn._numerics.functions import as_tree
-from jaxattn.ddm import _parts, _responses, _varying
-from jaxattn.ddm._evaluation import HIGHEST_RESOLUTION, integrated, log_density, run
-from jaxattn.ddm._user_boundary import UserBoundary, as_boundary
-from jaxattn.ddm.drifts import Drift, DriftFunction
-
-SPREADS = ("drift_sd", "start_range", "non_decision_range")
-MOST_DRAWS = 2_000_000_000
+from jaxattn.ddm import _responses
+from jaxattn.ddm._evaluation import integrated, log_density, run
+from jaxattn.ddm._parameters import VARIABILITIES, Parameters
+from jaxattn.ddm._varying import queries
 
 
-class DDM(eqx.Module):
+class DDM(Parameters):
     """A drift-diffusion model with a moving boundary.
 
     Parameters may be arrays, which broadcast against each other and against a method's
@@ -64,114 +55,10 @@ class DDM(eqx.Module):
         resolution: Multiplies the solver's panels and quadrature points.
         drift_sd: The drift is normal over trials, with this standard deviation.
         start_range: The start is uniform over trials, on an interval of this width around `start`.
-        non_decision_range: Likewise for the non-decision time. A spread of 0 is held as None.
+        non_decision_range: The width of the non-decision time's uniform variability.
         lapse_tail: The share s of lapses that come after `lapse_max`. Their density there falls
             from the plateau's as t**(-1/s).
     """
-
-    drift: Any
-    boundary: BoundaryFunction
-    noise: Array
-    start: Array
-    non_decision: Array
-    lapse: Array
-    lapse_max: Array
-    drift_sd: Array | None
-    start_range: Array | None
-    non_decision_range: Array | None
-    lapse_tail: Array | None
-    resolution: int = eqx.field(static=True)
-
-    def __init__(
-        self,
-        drift: ArrayLike | DriftFunction,
-        boundary: BoundaryFunction,
-        noise: ArrayLike = 1.0,
-        start: ArrayLike = 0.0,
-        non_decision: ArrayLike = 0.0,
-        lapse: ArrayLike = 0.0,
-        lapse_max: ArrayLike = 10.0,
-        resolution: int = 1,
-        *,
-        drift_sd: ArrayLike | None = None,
-        start_range: ArrayLike | None = None,
-        non_decision_range: ArrayLike | None = None,
-        lapse_tail: ArrayLike | None = None,
-    ) -> None:
-        resolution = whole_number("resolution", resolution, HIGHEST_RESOLUTION)
-        self.drift = as_tree(drift) if callable(drift) else as_parameter(drift)
-        self.boundary = as_boundary(boundary)
-        self.noise = as_parameter(noise)
-        self.start = as_parameter(start)
-        self.non_decision = as_parameter(non_decision)
-        self.lapse = as_parameter(lapse)
-        self.lapse_max = as_parameter(lapse_max)
-        self.resolution = resolution
-        self.drift_sd = _spread(drift_sd)
-        self.start_range = _spread(start_range)
-        self.non_decision_range = _spread(non_decision_range)
-        self.lapse_tail = _spread(lapse_tail)
-
-    def __check_init__(self) -> None:
-        self.shape()
-        own = [] if callable(self.drift) else [finite("drift", on_host(self.drift))]
-        with jax.ensure_compile_time_eval():
-            enforce([*own, *on_host(self).requirements()])
-
-    def requirements(self) -> list[Requirement]:
-        """List what the parameters other than the drift must satisfy."""
-        if isinstance(self.boundary, Boundary):
-            own, first_height = self.boundary.requirements(), self.boundary.first_height()
-        else:
-            own, first_height = [], UserBoundary(self.boundary)(jnp.zeros((), self.start.dtype))
-        return [
-            *own,
-            Requirement("boundary", first_height, first_height > 0, "positive at time 0"),
-            Requirement("start", self.start, abs(self.start) < first_height, "inside the boundary"),
-            positive("noise", self.noise),
-            not_negative("non_decision", self.non_decision),
-            probability("lapse", self.lapse),
-            positive("lapse_max", self.lapse_max),
-            *self._spread_requirements(first_height),
-        ]
-
-    def _spread_requirements(self, first_height: Array) -> Iterator[Requirement]:
-        if (sd := self.drift_sd) is not None:
-            yield not_negative("drift_sd", sd)
-        if (width := self.start_range) is not None:
-            inside = (width >= 0) & (abs(self.start) + width / 2 < first_height)
-            yield Requirement("start_range", width, inside, "0 or more, and inside the boundary")
-        if (width := self.non_decision_range) is not None:
-            waits = (width >= 0) & (width <= 2 * self.non_decision)
-            yield Requirement("non_decision_range", width, waits, "from 0 to twice non_decision")
-        if (share := self.lapse_tail) is not None:
-            yield Requirement("lapse_tail", share, (share >= 0) & (share < 1), "from 0 to below 1")
-
-    def shape(self, **arguments: ArrayLike) -> tuple[int, ...]:
-        """Return the shape that the parameters and these arguments broadcast to."""
-        names = ("noise", "start", "non_decision", "lapse", "lapse_max", "lapse_tail", *SPREADS)
-        named = {} if callable(self.drift) else {"drift": self.drift}
-        named |= {name: getattr(self, name) for name in names if getattr(self, name) is not None}
-        shapes = {name: np.shape(value) for name, value in named.items()}
-        for part in (self.drift, self.boundary):
-            if isinstance(part, Boundary | Drift):
-                own = _parts.trial_shapes(part).items()
-                shapes |= {type(part).__name__ + path: shape for path, shape in own}
-        shapes |= {name: np.shape(value) for name, value in arguments.items()}
-        return broadcast_shape({name: shape for name, shape in shapes.items() if shape})
-
-    def sample_shape(self, shape: int | Sequence[int] | None) -> tuple[int, ...]:
-        """Check the shape of a sample, which defaults to that of the parameters."""
-        own = self.shape()
-        sizes = np.asarray(own if shape is None else shape).ravel()
-        if (sizes < 0).any() or (sizes % 1 != 0).any():
-            raise ValueError(f"shape must be whole numbers, 0 or more, but is {shape}")
-        shape = tuple(sizes.astype(int).tolist())
-        if math.prod(shape) > MOST_DRAWS:
-            raise ValueError(f"shape must hold at most {MOST_DRAWS:,} trials, but is {shape}")
-        if self.shape(shape=np.broadcast_to(0, shape)) != shape:
-            raise ValueError(f"shape must end in the parameters' shape {own}, but is {shape}")
-        return shape
 
     def responses(self, rt: ArrayLike, choice: ArrayLike) -> tuple[Array, Array]:
         """Check times and choices against each other and the parameters, and code them."""
@@ -195,12 +82,12 @@ class DDM(eqx.Module):
         return result if choice is None or is_concrete(choice) else spoil(result, choice < 0)
 
     def _varying(self, query: Callable[..., Any], *arrays: Array) -> Array:
-        if spreads := [name for name in SPREADS if getattr(self, name) is not None]:
+        if varying := [name for name in VARIABILITIES if getattr(self, name) is not None]:
             raise ValueError(
-                f"a drift that varies within a trial has no solved density with {spreads[0]}. "
+                f"a drift that varies within a trial has no solved density with {varying[0]}. "
                 "Leave that out, or simulate the model with ddm.simulate_paths"
             )
-        return _varying.run(query, self, *arrays)
+        return queries.run(query, self, *arrays)
 
     def log_prob(self, rt: ArrayLike, choice: ArrayLike) -> Array:
         """Return the log of the joint density of response time and choice (0 or 1).
@@ -209,7 +96,7 @@ class DDM(eqx.Module):
         if that element is masked with `jnp.where`.
         """
         if callable(self.drift):
-            return self._varying(_varying.log_density, *self.responses(rt, choice))
+            return self._varying(queries.log_density, *self.responses(rt, choice))
         return run(log_density, self, *self.responses(rt, choice))
 
     def cdf(self, rt: ArrayLike, choice: ArrayLike | None = None) -> Array:
@@ -222,7 +109,7 @@ class DDM(eqx.Module):
         """Return the probability of no response by rt, trials that never end included."""
         if callable(self.drift):
             self.shape(rt=rt)
-            return self._varying(_varying.survival, as_parameter(rt))
+            return self._varying(queries.survival, as_parameter(rt))
         return self._integrate(_responses.survival, rt=as_parameter(rt))
 
     def choice_probability(self, choice: ArrayLike = 1) -> Array:
@@ -271,12 +158,6 @@ class DDM(eqx.Module):
         return run(
             integrated, self, jax.tree_util.Partial(_responses.sample, stream(key)), (), trial
         )
-
-
-def _spread(size: ArrayLike | None) -> Array | None:
-    """Drop a spread that is known to be 0, so that a model without it pays nothing for it."""
-    array = None if size is None else as_parameter(size)
-    return None if array is None or (is_zero(array) and not array.ndim) else array
 
 
 def _choice_codes(choice: ArrayLike, exempt: Any = False) -> Any:

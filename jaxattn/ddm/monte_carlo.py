@@ -13,10 +13,12 @@ from jaxattn._numerics.arrays import Tree, cast, chunked_map, common_dtype
 from jaxattn._numerics.checks import spoil, whole_number
 from jaxattn._numerics.estimate import Estimate
 from jaxattn._numerics.lapses import Overlay, with_lapses
-from jaxattn.ddm import _bridges, _parts, _responses
+from jaxattn.ddm import _parts, _responses
 from jaxattn.ddm._evaluation import harmless
+from jaxattn.ddm._parameters import MOST_DRAWS, VARIABILITIES
+from jaxattn.ddm._paths import bridges
 from jaxattn.ddm._process import Process, is_valid, with_fresh_functions
-from jaxattn.ddm.model import DDM, MOST_DRAWS, SPREADS
+from jaxattn.ddm.model import DDM
 
 STEPS = 32
 _FEWEST_PATHS = 8
@@ -29,7 +31,7 @@ def _batch(
 ) -> tuple[Array, ...]:
     """Return the largest log weight, two sums of the weights over it, and the steps' excess."""
     t, early, late = process.possible_times(t)
-    sizes, signs, excess = _bridges.log_weights(process, t, side, seed, path, steps)
+    sizes, signs, excess = bridges.log_weights(process, t, side, seed, path, steps)
     top = lax.stop_gradient(sizes.max())
     weights = signs * jnp.exp(sizes - top)
     return top, weights.sum(), (weights**2).sum(), excess, ~(early | late)
@@ -94,8 +96,8 @@ def path_log_prob(
         paths: How many to simulate for each trial.
     """
     paths = whole_number("paths", paths)
-    if spreads := [name for name in SPREADS if getattr(model, name) is not None]:
-        raise ValueError(f"path_log_prob takes no spread over trials, but {spreads[0]} is set")
+    if varying := [name for name in VARIABILITIES if getattr(model, name) is not None]:
+        raise ValueError(f"path_log_prob takes no spread over trials, but {varying[0]} is set")
     rt, choice = model.responses(rt, choice)
     trials = math.prod(model.shape(rt=rt, choice=choice))
     if paths < _FEWEST_PATHS or paths * trials > MOST_DRAWS:

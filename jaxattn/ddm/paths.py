@@ -15,10 +15,11 @@ from jaxattn._numerics import draws
 from jaxattn._numerics.arrays import Tree, as_parameter, cast, common_dtype
 from jaxattn._numerics.checks import Requirement, enforce, on_host, spoil
 from jaxattn._numerics.lapses import Overlay
-from jaxattn.ddm import _parts, _stepping
+from jaxattn.ddm import _parts
+from jaxattn.ddm._paths import stepping
+from jaxattn.ddm._paths.stepping import Clock, Walk
 from jaxattn.ddm._process import Process, is_valid, with_fresh_functions
 from jaxattn.ddm._responses import UNDECIDED
-from jaxattn.ddm._stepping import Clock, Walk
 from jaxattn.ddm.model import DDM
 
 MOST_STEPS = 100_000
@@ -92,7 +93,7 @@ class _Simulator(NamedTuple):
 
         # Each step draws for the next, or XLA would repeat the cipher for every use of a draw.
         def step(loop: tuple[Clock, Walk, Any, Array]) -> tuple[Clock, Walk, Any, Array]:
-            clock, walk = _stepping.advance(process, *loop[:3], until, self.fineness)
+            clock, walk = stepping.advance(process, *loop[:3], until, self.fineness)
             return clock, walk, noise(clock), loop[3] + 1
 
         first = (lanes.clock, lanes.walk, noise(lanes.clock), jnp.zeros((), jnp.int32))
@@ -128,12 +129,12 @@ class _Simulator(NamedTuple):
                 (lanes.walk, lanes.clock.t),
                 (rest.walk, rest.clock.t),
             )
-        time = _stepping.crossing_time(walk, draws.words(self.seed, lanes.trial, _CROSSING_DRAW))
+        time = stepping.crossing_time(walk, draws.words(self.seed, lanes.trial, _CROSSING_DRAW))
         never = jnp.where((reached >= until) & ~jnp.isnan(walk.x), jnp.inf, jnp.nan)
         return jnp.where(walk.side == 0, never, time), walk.side
 
 
-def _with_spreads(model: DDM, seed: Array, trial: Array) -> tuple[Process, Array]:
+def _with_variability(model: DDM, seed: Array, trial: Array) -> tuple[Process, Array]:
     """Draw each trial's drift, start and non-decision time."""
     process, delay = Process.of(model), model.non_decision
     if model.drift_sd is not None:
@@ -155,8 +156,8 @@ def _simulate(
     model, horizon, times = cast((model, horizon, times), dtype)
     count, seed = math.prod(shape), draws.stream(key)
     trial = jnp.arange(count, dtype=jnp.uint32).reshape(shape)
-    process, delay = _with_spreads(model, seed, trial)
-    simulator, until = _Simulator(process, seed, model.resolution), _stepping.last_time(horizon)
+    process, delay = _with_variability(model, seed, trial)
+    simulator, until = _Simulator(process, seed, model.resolution), stepping.last_time(horizon)
     stops = until[None] if times is None else jnp.append(times, until)
     valid = is_valid(model) & (horizon > 0) & (jnp.diff(stops, prepend=0) >= 0).all()
     by_trial = _parts.map_trials(
@@ -168,7 +169,7 @@ def _simulate(
         trial = first + jnp.arange(width, dtype=jnp.uint32)
         parameters, valid = _pick(by_trial, trial)
         own = process.with_trials(parameters)
-        clock, walk = _stepping.begin(own, _parts.trial_shape(parameters), width)
+        clock, walk = stepping.begin(own, _parts.trial_shape(parameters), width)
         lanes, seen = _Lanes(trial, parameters, clock, walk._replace(x=spoil(walk.x, ~valid))), None
         if times is not None:
             lanes, seen = simulator.record(lanes, times)

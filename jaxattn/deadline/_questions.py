@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,17 +23,26 @@ from jaxattn._numerics.checks import (
     on_host,
     spoil,
 )
+from jaxattn._numerics.status import Solved
 from jaxattn.deadline import _arguments, _induction, _lookahead, _plans
 from jaxattn.deadline._lookahead import Situation
-from jaxattn.deadline._plans import Model
+from jaxattn.deadline._plans import Model, Plans
 from jaxattn.deadline.problem import Problem, costs_of, prepared, with_costs
 from jaxattn.deadline.simulation import Parts
 from jaxattn.deadline.status import Action, Status
 
-if TYPE_CHECKING:
-    from jaxattn.deadline.policy import Policy
-
 _ENTRIES_AT_ONCE, _FEWEST_SITUATIONS = 1 << 16, 8
+
+
+class Solution(Solved):
+    """The fields of `Policy`, which describes them."""
+
+    problem: Problem
+    interval: Array
+    gap: Array
+    tolerance: Array
+    status: Array
+    plans: Plans
 
 
 class Decision(NamedTuple):
@@ -65,7 +74,7 @@ class Continuation(NamedTuple):
     resumes: Array
 
 
-def over_policies(policy: Policy, function: Callable[..., Any]) -> Callable[..., Any]:
+def over_policies(policy: Solution, function: Callable[..., Any]) -> Callable[..., Any]:
     """A policy that came out of `vmap` answers with its batch axes first."""
     for _ in policy.status.shape:
         function = jax.vmap(function)
@@ -77,7 +86,7 @@ def _limits(problem: Problem) -> dict[str, int | None]:
     return {"prior": None, "state": problem.states - 1, "time": horizon, "earliest": horizon}
 
 
-def ask(policy: Policy, question: Callable[..., Any], *situation: ArrayLike) -> Any:
+def ask(policy: Solution, question: Callable[..., Any], *situation: ArrayLike) -> Any:
     """Check a prior, state, time and perhaps earliest delay, and put a question about them."""
     arrays = _arguments.situation(_limits(policy.problem), *(*situation, 0)[:4])
     if is_concrete(arrays[2:]):
@@ -106,7 +115,7 @@ def _shaped(shape: tuple[int, ...], answers: Any) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _answer(question: Callable[..., Any], policy: Policy, *arrays: Array) -> Any:
+def _answer(question: Callable[..., Any], policy: Solution, *arrays: Array) -> Any:
     problem = prepared(policy.problem)[0]
     valid, belief, state, time, earliest = _arguments.made_safe(
         _limits(problem), arrays, problem.hazard.dtype
@@ -127,7 +136,7 @@ def _each(problem: Problem, function: Callable[..., Any], *arguments: Any) -> An
     return chunked_map(function, arguments, chunk)
 
 
-def judged(policy: Policy, problem: Problem) -> Callable[..., tuple[Array, Array, Array]]:
+def judged(policy: Solution, problem: Problem) -> Callable[..., tuple[Array, Array, Array]]:
     """Return a function giving each move's risk, the lower bound, and whether to trust them."""
     model = Model.of(problem, policy.plans.grid, policy.plans.skipped(problem))
     risks, fixed = _plans.differentiable_risks(problem, policy.plans), lax.stop_gradient(model)
@@ -144,7 +153,7 @@ def judged(policy: Policy, problem: Problem) -> Callable[..., tuple[Array, Array
 
 
 def best_move(
-    policy: Policy, problem: Problem, valid: Array, where: Situation, earliest: Array
+    policy: Solution, problem: Problem, valid: Array, where: Situation, earliest: Array
 ) -> tuple[Decision, Bounds]:
     judge = judged(policy, problem)
 
@@ -159,12 +168,14 @@ def best_move(
     return _each(problem, one, valid, where, earliest)
 
 
-def every_move(policy: Policy, problem: Problem, valid: Array, where: Situation, _: Array) -> Array:
+def every_move(
+    policy: Solution, problem: Problem, valid: Array, where: Situation, _: Array
+) -> Array:
     by_move, _, trusted = _each(problem, judged(policy, problem), valid, where)
     return spoil(by_move, ~trusted[:, None, None])
 
 
-def outcomes(policy: Policy, problem: Problem, *situations: Any) -> tuple[Parts, Parts]:
+def outcomes(policy: Solution, problem: Problem, *situations: Any) -> tuple[Parts, Parts]:
     # For fixed plans the risk is linear in the costs, and its slopes are the outcomes.
     def risk(costs: Array) -> Array:
         return best_move(policy, with_costs(problem, costs), *situations)[0].risk
@@ -177,7 +188,7 @@ def outcomes(policy: Policy, problem: Problem, *situations: Any) -> tuple[Parts,
 
 
 @jax.jit
-def continuation(policy: Policy) -> Continuation:
+def continuation(policy: Solution) -> Continuation:
     problem, plans = prepared(policy.problem)[0], policy.plans
     false_alarm, miss = problem.false_alarm_cost, problem.miss_cost
     under_0, under_1 = jnp.moveaxis(_plans.differentiable_risks(problem, plans), -1, 0)

@@ -4,17 +4,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.status import Solved
 from jaxattn.deadline import _lookahead, _plans, _questions
 from jaxattn.deadline._lookahead import Situation
-from jaxattn.deadline._plans import Model, Plans
+from jaxattn.deadline._plans import Model
 from jaxattn.deadline._questions import Bounds, Continuation, Decision, ask
-from jaxattn.deadline.problem import Problem, prepared
+from jaxattn.deadline.problem import prepared
 from jaxattn.deadline.simulation import Following, Parts
 from jaxattn.deadline.status import Status
 
 
-class Policy(Solved):
+class Policy(_questions.Solution):
     """The result of `solve`.
 
     Its methods take the belief in hypothesis 1 just after a sample (or the prior), the state seen,
@@ -29,13 +28,6 @@ class Policy(Solved):
         status: A value of `Status`. If it is NOT_CONVERGED, answers are NaN wherever their own
             bounds are further apart than the tolerance.
     """
-
-    problem: Problem
-    interval: Array
-    gap: Array
-    tolerance: Array
-    status: Array
-    plans: Plans
 
     @property
     def points(self) -> int:

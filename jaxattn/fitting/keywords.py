@@ -1,4 +1,4 @@
-"""The keywords of `jaxattn.fit`, from which its signature, its help and the command's options come."""
+"""The keywords of `jaxattn.fit`, which give its signature, its help and the command's options."""
 
 import inspect
 import textwrap
@@ -29,8 +29,8 @@ _TRIALS = (
     Keyword("deadline", "Trials with no response before it are time-outs.", "SECONDS", float),
     Keyword(
         "no_response",
-        "A choice or a time that marks a miss, or NA for an empty cell. COLUMN=CODE makes misses of "
-        "all the rows that have that code in another column. Repeats.",
+        "A choice or a time that marks a miss, or NA for an empty cell. COLUMN=CODE makes misses "
+        "of all the rows that have that code in another column. Repeats.",
         "CODE",
         repeats=True,
     ),

@@ -148,7 +148,7 @@ def log_likelihoods(
     values: Values,
     record: Values,
 ) -> Estimate:
-    """Return the log-likelihood of each slot of a block, and its standard error if it is simulated."""
+    """Return each slot's log-likelihood in a block, and its standard error if it is simulated."""
     rt, choice = record["rt"], record["choice"].astype(int)
     by_trial = {name: value for name, value in values.items() if len(value) > 1}
     common = {name: value[0] for name, value in values.items() if name not in by_trial}
@@ -223,7 +223,8 @@ class Likelihood:
         study, values = self._study, self._held | dict(parameters)
         if set(parameters) != set(self.names):
             raise ValueError(
-                f"parameters must give {listing(self.names, 50)}, but gives {listing(parameters, 50)}"
+                f"parameters must give {listing(self.names, 50)}, "
+                f"but gives {listing(parameters, 50)}"
             )
         for label, value in parameters.items():
             if np.shape(value) not in ((), study.sizes.shape):

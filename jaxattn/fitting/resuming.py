@@ -53,7 +53,7 @@ class Finished:
                 yield arrays
 
     def keep(self, number: int, arrays: Mapping[str, np.ndarray]) -> str:
-        """Write a part, and return the stage that is reached. On a full disk the fit goes on regardless."""
+        """Write a part, and return the stage reached. On a full disk the fit goes on regardless."""
         name = f"{self._fingerprint}-{number}.npz"
         try:
             self._folder.mkdir(parents=True, exist_ok=True)

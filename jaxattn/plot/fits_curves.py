@@ -121,7 +121,8 @@ def choice_curve(
 
     With more than two choices, each one's share is drawn.
     `against` is a coefficient whose covariate is the x axis, as in "drift[value]", or a column that
-    your model reads, or "drift" for the fitted drift. By default it is the drift's one covariate, or its categories, or the drift.
+    your model reads, or "drift" for the fitted drift. By default it is the drift's one
+    covariate, or its categories, or the drift.
     """
     compared, number = _gathered(fits, group, boundary)
     split, trials = levels(fits, compared, against), fits.study.trials

@@ -69,7 +69,7 @@ class Comparison(NamedTuple):
 
 
 def _solved(fits: "Results", name: str, number: int, kept: Any, times: Any) -> tuple[Outcomes, Any]:
-    """Predict some trials of a group that the stored predictions leave out. Also return strengths."""
+    """Predict a group's trials that the stored predictions leave out, with their strengths."""
     study, size = fits.studies[name], fits.study.sizes[number]
     limits = tuple(limit[study.members[number][kept]] for limit in study.design.kept_times)
     with jax.enable_x64(True):

@@ -68,7 +68,7 @@ def _of_categories(fits: "Results", matrix: np.ndarray, terms: list[str]) -> Lev
 def levels(
     fits: "Results", compared: Comparison, against: str | None = None, *, folded: bool = False
 ) -> Levels:
-    """Split trials by a coefficient's covariate, or by the leading parameter. `folded` drops the sign.
+    """Split trials by a coefficient's covariate, or the leading parameter. `folded` drops signs.
 
     That is the drift, in a DDM. The default is its one covariate, or its categories, or its value.
     """

@@ -30,7 +30,7 @@ _CAPTIONS: dict[Callable[..., Axes], str] = {
     "the models in the same bins.",
 }
 _OF_SEVERAL_CHOICES: dict[Callable[..., Axes], str] = {
-    plot.response_times: "Grey bars are the data and lines the models. Each choice has its own row.",
+    plot.response_times: "Grey bars are the data and lines the models. Each choice has a row.",
     **{draw: _CAPTIONS[draw] for draw in (plot.choice_curve, plot.time_curve)},
 }
 

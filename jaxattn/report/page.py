@@ -44,7 +44,8 @@ def _groups(fits: Results) -> Iterator[str]:
     if (count := len(fits.study.sizes)) > _MOST_GROUPS:
         yield tag(
             "p",
-            f"These are the first {_MOST_GROUPS} of {count:,}. {next(iter(fits.tables()))} has them all.",
+            f"These are the first {_MOST_GROUPS} of {count:,}. "
+            f"{next(iter(fits.tables()))} has them all.",
         )
     for name in fits.optima:
         yield tag("h3", name)

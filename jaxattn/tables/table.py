@@ -176,3 +176,15 @@ class Table:
             position_of_row=self.position_of_row[~rows],
             notes=(*self.notes, note),
         )
+
+
+def printable(text: str) -> str:
+    """Keep a user's text from steering the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
+
+
+def require_positive(numbers: Mapping[str, float | None]) -> None:
+    """Refuse any of these options that is given, and is not positive and finite."""
+    for name, value in numbers.items():
+        if value is not None and not 0 < value < np.inf:
+            raise InputError(f"{name} must be positive and finite, but is {value:g}.")

@@ -1,6 +1,6 @@
 """Trials packed into blocks of one width, so that one compiled kernel serves every group.
 
-The trials of a block share a group and a solve. Time-outs that are alike are kept once, with a count.
+The trials of a block share a group and a solve. Like time-outs are kept once, with a count.
 """
 
 from typing import NamedTuple
@@ -87,7 +87,7 @@ def _observation(study: Study) -> Observation:
 def _conditions(
     design: Design, rows: np.ndarray, needs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the condition of each slot that needs one, and each block's conditions' first slots."""
+    """Return the condition of each slot that needs one, and each condition's first slot."""
     block, slot = np.nonzero(needs)
     cell = design.on(rows[needs]).distinct()[1]
     _, firsts, pair = np.unique(block * (cell.max() + 1) + cell, True, True)
@@ -134,7 +134,7 @@ def _dealt(study: Study, kept: np.ndarray, width: int | None, snug: bool) -> np.
 
 
 def pack(study: Study, like: Blocks | None = None, *, snug: bool = False) -> Blocks:
-    """Pack the trials. Blocks `like` others share their kernels, and `snug` ones are less padded."""
+    """Pack the trials. Blocks `like` others share their kernels; `snug` ones are less padded."""
     design, trials = study.design, study.trials
     twin, late = np.arange(trials.rt.size), np.flatnonzero(trials.timed_out)
     if late.size:

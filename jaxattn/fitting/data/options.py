@@ -170,15 +170,16 @@ def _check_together(
                     raise InputError(f"--bound: {name} must be {support}, but an end is {end:g}.")
         if options.stimulus and not any(each.signed for each in model.parameters):
             raise InputError(
-                f"{model.name} has no signed parameter for --stimulus to turn. Use --coding accuracy."
+                f"{model.name} has no signed parameter for --stimulus to turn. "
+                "Use --coding accuracy."
             )
         if asked["method"] == "paths" and not model.simulates:
             raise InputError(f"{model.name} has no simulated likelihood. Leave --method paths out.")
     if asked["method"] == "bayes":
         if unused := [flag(name) for name in ("intervals", "starts") if asked[name]]:
             raise InputError(
-                f"A Bayesian fit does not take {listing(unused)}: its intervals are the posterior's, "
-                "and its chains have their own starts."
+                f"A Bayesian fit does not take {listing(unused)}: its intervals are the "
+                "posterior's, and its chains have their own starts."
             )
         return
     for keyword in keywords.SAMPLING:

@@ -88,7 +88,7 @@ class Study:
         )
 
     def summary(self, group: int) -> Scales:
-        """Return what a model's starting points rest on: a group's scales, and some of its trials."""
+        """Return what starting points rest on: a group's scales, and some of its trials."""
         rows, trials = self.members[group], self.trials
         rows = rows[:: 1 + rows.size // _MOST_SUMMARISED]
         found = self.scales.of(group)

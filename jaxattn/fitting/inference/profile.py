@@ -2,7 +2,8 @@
 
 An estimate is any function of the variables, so it is not held fixed. A quadratic penalty pulls it
 toward a target. Each penalised maximum is on the profile, and its Lagrange multiplier is the
-profile's slope (Venzon and Moolgavkar 1988, doi:10.2307/2347496, solve the same conditions). Newton's method on the root of the drop then moves the target.
+profile's slope (Venzon and Moolgavkar 1988, doi:10.2307/2347496, solve the same conditions).
+Newton's method on the root of the drop then moves the target.
 
 That follows one ridge, and there may be others. But any point that is likely enough lies within all
 the intervals. So an end is sought again from another maximum, or another end, that lies beyond it.

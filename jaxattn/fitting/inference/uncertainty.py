@@ -99,7 +99,7 @@ def delta_method(layout: Layout, optima: Optima) -> DeltaMethod:
 def weakly_identified(layout: Layout, optima: Optima, delta: DeltaMethod) -> list[str]:
     """Name each group's parameters that the data say little about."""
     spread = np.sqrt(np.abs(np.diagonal(delta.covariance, axis1=1, axis2=2)))
-    # A network's weights and a smooth curve's far ends are held by the penalty, and are not reported.
+    # A network's weights and a smooth curve's far ends are held by the penalty, and are hidden.
     spread *= (layout.decay == 0) & ~layout.roughness.any(0)
     weak = {name: (spread[:, own] > _WEAK).any(1) for name, own in layout.variables.items()}
     for column in np.flatnonzero(are_positive(layout)):

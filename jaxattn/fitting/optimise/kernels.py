@@ -135,7 +135,7 @@ def kernel(
     resolution: int,
     gradient: bool,
 ) -> Kernel:
-    """Return a kernel. It gives each lane's `TOTALS`, and its gradient or else its slots' values."""
+    """Return a kernel, which gives each lane's `TOTALS`, and its gradient or its slots' values."""
 
     def total(moving: Array, constant: Array) -> tuple[Array, tuple[Array, Array]]:
         record = unflattened(shapes[1], constant)

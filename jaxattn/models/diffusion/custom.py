@@ -48,7 +48,7 @@ def _numbers(role: str, module: Any) -> list[tuple[str, float, bool]]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Component:
-    """A custom component: a user's module. That of a loaded fit is None until the user gives it again."""
+    """A user's module. That of a loaded fit is None until the user gives it again."""
 
     role: str
     module: Any

@@ -33,7 +33,7 @@ from jaxattn.tables.table import InputError, counted
 from jaxattn.tables.trials import Trials
 
 _PASSED_ON = ("noise", "start", "non_decision", "lapse", "lapse_max", *VARIABILITIES)
-# Of a simulated likelihood at resolution 1. Steps grow with the resolution, and paths as its square.
+# Of a simulated likelihood at resolution 1. Steps grow with that, and paths with its square.
 _PATHS, _STEPS = 16, 16
 _UNITS = ("time", "height", "span")  # the scales that a boundary's coordinates rest on
 

@@ -24,7 +24,7 @@ def _log_ratio(cube: Any, xp: Any) -> Any:
 
 
 def _fields_at(x: Sequence[Any], s: Scales, xp: Any) -> tuple[Any, Any, Any]:
-    """Return the fields at some coordinates. x[0] gives roughly the height at a typical decision."""
+    """Return the fields at some coordinates. x[0] is roughly the log height at a typical time."""
     level, width, noise = s.height * xp.exp(x[0]), x[1], s.height / s.time**0.5
     anchor = 1 - 0.7 * width
     scale = level * anchor / (1 - width) * xp.exp(-_log_ratio(width / anchor**3, xp))

@@ -33,7 +33,7 @@ def _mean_cdf(
 def response_cdf(
     values: Values, t: np.ndarray, zero_drift: np.ndarray, travelled: np.ndarray, tail: float
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """Return the distributions by choice. The values are trials by 1 by 1, and t is even in logs."""
+    """Return the distributions by choice. Values are trials by 1 by 1, and t is even in logs."""
     drift, width = values["drift"], values.get("non_decision_range", 0.0)
     girsanov = drift * (travelled - drift * t / 2) / values["noise"] ** 2
     mass = np.nan_to_num(np.exp(zero_drift + girsanov)) * t

@@ -1,0 +1,1 @@
+"""Simulated paths: their steps, and bridges to a given response."""

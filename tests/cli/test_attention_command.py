@@ -1,0 +1,100 @@
+"""`jaxattn attention`, and the tables that it reads."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from comparisons import assert_allclose, assert_array_equal
+
+from jaxattn.tables import priors
+from jaxattn.tables.request import Request
+
+DOCS = Path(__file__).parents[2] / "docs"
+CLEAN = "source,a,b,weight\na,10,-2.5,1\nb,-2.5,1,4\n"
+
+
+def read(folder, text):
+    (path := folder / "prior.csv").write_text(text, encoding="utf-8")
+    return priors.read(path, "weight", None, Request({"weight": "--weight"}, None))
+
+
+def run(folder, *arguments):
+    command = [sys.executable, "-W", "error", "-m", "jaxattn", "attention", *arguments]
+    return subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeffMy prior\n\n;A;B ;Weight;;\na;10;-2,5;1\n\nb;-2,5;1;4\n",
+        "weight,note,b,a,name\n1,first,-2.5,10,a\n4,second,1,-2.5,b\n",
+        ",source,a,b,weight\n0,a,10,-2.5,1\n1,b,-2.5,1,4\n",
+    ],
+)
+def test_layouts(text, tmp_path):
+    prior = read(tmp_path, text)
+    assert prior.names == ("a", "b")
+    assert_array_equal(prior.covariance, [[10, -2.5], [-2.5, 1]])
+    assert_array_equal([prior.weights, prior.noise], [[1, 4], [1, 1]])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("b,-2.5", "b,-2"), "lines 2, 3: .* both -2.5 and -2"),
+        (CLEAN.replace("10", "3"), "correlation beyond 1"),
+        (CLEAN.replace("10", "-10"), "line 2: the variance of 'a' is negative"),
+        (CLEAN.replace("b,-2.5", "b,"), "line 3: column 'a' has no value"),
+        (CLEAN.replace("\nb,", "\nc,"), "no column of covariances for 'c'"),
+        (CLEAN.replace("\nb,", "\nA,"), "line 3: each source needs a name of its own"),
+        (CLEAN.partition("\nb,")[0], "column 'b', but no row"),
+        (
+            "source\ta\tweight\na\t3.200\t1,5\n",
+            "'3.200' may have a decimal mark or a thousands mark",
+        ),
+        (CLEAN.replace("weight", "w"), "no column 'weight'"),
+        ("source,a,weight,noise\na,1,1,0\n", "line 2: noise must be positive"),
+    ],
+)
+def test_faults_name_their_place(text, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, text)
+
+
+@pytest.mark.slow
+def test_the_manual_shows_what_the_hotel_example_prints(tmp_path):
+    done = run(tmp_path, DOCS / "hotel.csv", "--budget", "1")
+    assert done.returncode == 0, done.stderr
+    page = (DOCS / "attention.md").read_text(encoding="utf-8")
+    assert re.findall(r"```text\n(.*?)```", page, re.DOTALL)[0] in done.stdout
+    table = pd.read_csv(tmp_path / "results/attention.csv")
+    assert_allclose(table.filter(like="attention[").sum(axis=1), table.time, atol=1e-12)
+    assert_allclose(table.variance, table.variance_bound)
+    assert (tmp_path / "results/attention.png").stat().st_size > 20_000
+    assert run(tmp_path, DOCS / "hotel.csv").returncode == 2
+
+
+@pytest.mark.slow
+def test_a_path_that_cannot_be_followed_is_never_given_as_the_plan(tmp_path):
+    (tmp_path / "prior.csv").write_text(",=a,$b,weight\n=a,10,-3,1\n$b,-3,1,4\n")
+    done = run(tmp_path, "prior.csv", "--stopping-time", "0.25", "--stopping-time", "1")
+    assert done.returncode == 0, done.stderr
+    assert "Past a total of 0.25, the best split would take attention back from =a" in done.stdout
+    assert len(re.findall(r"plan's expected variance .* above the bound", done.stdout)) == 2
+    table = pd.read_csv(tmp_path / "results/attention.csv")
+    assert (np.diff(table.filter(like="attention["), axis=0) >= 0).all()
+    assert (table.variance >= table.variance_bound - 1e-12).all()
+
+
+def test_an_indefinite_table_exits_with_2(tmp_path):
+    (tmp_path / "prior.csv").write_text(",a,b,c,weight\na,1,.9,-.9,1\nb,.9,1,.9,1\nc,-.9,.9,1,1\n")
+    done = run(tmp_path, "prior.csv")
+    assert (done.returncode, done.stderr) == (
+        2,
+        "Error: prior.csv: covariance must be positive semi-definite.\n",
+    )

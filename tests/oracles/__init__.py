@@ -1,0 +1,1 @@
+"""Independent solvers, which share no method with the package."""
