@@ -57,9 +57,11 @@ def rows(quick: bool) -> Iterator[Row]:
     for boundary, lapses in (("constant", True), ("constant", False), ("hyperbolic", False)):
         for trials in (100, 400):
             found: list[Fits] = []
-            seconds = once(lambda: found.append(study(boundary, _SUBJECTS, trials, lapses)))  # noqa: B023
+            # The drift's coverage is nearest to the limit here, so it is measured more finely.
+            subjects = 1500 if (boundary, lapses, trials) == ("constant", False, 400) else _SUBJECTS
+            seconds = once(lambda: found.append(study(boundary, subjects, trials, lapses)))  # noqa: B023
             yield Row(
-                f"{_SUBJECTS} x {trials} trials, {boundary}{'' if lapses else ', no lapses'}",
+                f"{subjects} x {trials} trials, {boundary}{'' if lapses else ', no lapses'}",
                 seconds,
             )
             for name, own in shown(found[0], TRUTHS[boundary]).groupby("parameter", sort=False):

@@ -24,7 +24,9 @@ def rows(quick: bool) -> Iterator[Row]:
         trials, by="subj_idx", choice="response", drift="0 + stim", non_decision_range=0
     )
     found, seconds = posterior.diagnostics, sum(posterior.seconds.values())
-    steps = posterior.to_arviz(log_likelihood=False, unconverged=True).sample_stats["n_steps"]
+    steps = posterior.to_arviz(
+        log_likelihood=False, posterior_predictive=False, unconverged=True
+    ).sample_stats["n_steps"]
     text = f"R-hat {found.r_hat:.4f}, {found.divergences} divergences, {found.restarts} restarts"
     yield Row(
         f"{_WORK}, {steps.shape[0]} x {steps.shape[1]:,} draws",

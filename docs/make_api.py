@@ -17,6 +17,17 @@ _HOOKS = {
     *("responses", "sample_shape"),
     *("after", "after_all", "having_seen", "for_simulating", "holding", "noise", "state"),
     *("follow", "cost_to_go", "route"),
+    *("scores", "account", "by_group", "tables", "stored", "restored", "key", "study", "chances"),
+    *(
+        "sought",
+        "typical_value",
+        "natural_size",
+        "search_limits",
+        "keyword",
+        "of_block",
+        "of_trials",
+        "each_block",
+    ),
 }
 
 

@@ -75,8 +75,7 @@ def _true_values(study: Study, truth: Mapping[str, ArrayLike]) -> dict[str, np.n
     needed = [label for label in study.fitted if label != _RANGE or label in truth]
     if set(truth) != set(needed):
         raise InputError(f"truth must give {listing(needed, 50)}, but gives {listing(truth, 50)}.")
-    pinned = {label: low for label, (low, high) in study.options.bounds.items() if low == high}
-    known = {_RANGE: 0.0} | study.model.held(study.terms) | pinned
+    known = {_RANGE: 0.0} | study.model.held(study.terms) | study.pinned
     values = {n: np.full(count, known[n]) for n in study.shown if n in known}
     for label, given in truth.items():
         if np.shape(given) not in ((), (count,)):

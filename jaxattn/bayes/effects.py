@@ -107,7 +107,7 @@ def _several(
         distributions.Normal(centre, scale),
         centre,
         scale,
-        terms=tuple(terms),
+        terms=tuple(map(str, terms)),
         **more,
     )
 
@@ -168,7 +168,7 @@ def _of_parameter(
             + (study.model.smoothness or smoothing.FIRST) * penalties.clip(0)
         ) ** -0.5
         centre = np.full(len(labels), usual.to_link(typical)) @ modes
-        terms = [f"mode {number}" for number in range(len(labels))]
+        terms = np.array([f"mode {number}" for number in range(len(labels))])
         yield _several(
             name, labels, terms, centre, scale, link=usual, prefix=usual.link, mixing=modes.T
         )
@@ -196,7 +196,7 @@ def _of_parameter(
         yield _several(
             name,
             np.array(labels)[rest].tolist(),
-            terms[rest].tolist(),
+            terms[rest],
             centre[rest],
             scale[rest],
             prefix=prefix,
@@ -222,24 +222,15 @@ def _checked(variable: str, prior: Any, size: int, link: Support) -> Distributio
 
 
 def _priors(effect: Effect, given: Mapping[str, Any]) -> dict[str, Distribution]:
+    def chosen(name: str, usual: Distribution, size: int, link: Support) -> dict[str, Distribution]:
+        return {name: _checked(name, given[name], size, link) if name in given else usual}
+
     varies, variable = effect.varies, effect.variable
-    found = {
-        f"population_{variable}" if varies.any() else variable: (
-            effect.prior,
-            varies.size,
-            effect.reported,
-        )
-    }
-    if varies.any():
-        found[f"spread_{variable}"] = (
-            distributions.HalfNormal(effect.scale[varies] / 2),
-            int(varies.sum()),
-            Support(0),
-        )
-    return {
-        n: _checked(n, given[n], *rest) if n in given else prior
-        for n, (prior, *rest) in found.items()
-    }  # type: ignore[arg-type]
+    if not varies.any():
+        return chosen(variable, effect.prior, varies.size, effect.reported)
+    population = chosen(f"population_{variable}", effect.prior, varies.size, effect.reported)
+    spread = distributions.HalfNormal(effect.scale[varies] / 2)
+    return population | chosen(f"spread_{variable}", spread, int(varies.sum()), Support(0))
 
 
 def effects(study: Study, held: Mapping[str, float], priors: Mapping[str, Any]) -> list[Effect]:

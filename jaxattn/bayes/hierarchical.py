@@ -150,7 +150,7 @@ def _held_out(target: Target, sampler: _Sampler, progress: Callable[..., None]) 
         progress("cross-validating", fold, count)
         seen, unseen = (
             study.regrouped(
-                [study.members[g][(folds(study, g) == fold) == held] for g in groups],
+                [study.members[g][(folds(study, g) == fold) == held] for g in groups.tolist()],
                 groups,
                 0 * groups,
             )

@@ -49,10 +49,11 @@ class Posterior(Results):
 
     def __getitem__(self, name: str) -> "Posterior":
         name = self._name(name)
-        parts = ("studies", "optima", "predictions", "runs")
-        return replace(
-            self, **{p: {n: v for n, v in getattr(self, p).items() if n == name} for p in parts}
-        )  # type: ignore[arg-type]
+        parts: dict[str, Any] = {
+            part: {n: each for n, each in getattr(self, part).items() if n == name}
+            for part in ("studies", "optima", "predictions", "runs")
+        }
+        return replace(self, **parts)
 
     @property
     def _run(self) -> Run:

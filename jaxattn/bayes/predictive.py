@@ -39,7 +39,7 @@ def pointwise(
         def at(draw: int) -> dict[str, Any]:
             return by_parameter(study, {label: each[draw] for label, each in coefficients.items()})
 
-        kernel = compiled(likelihood.at, at(0), packed)
+        kernel = compiled(likelihood.of_trials, at(0), packed)
         return np.array(in_threads(lambda draw: kernel(at(draw), packed), range(count)))
 
 

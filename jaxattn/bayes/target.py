@@ -22,7 +22,8 @@ _MOST_SOLVES = 5000
 
 def _first_coefficients(study: Study, group: int) -> dict[str, float]:
     """Return the model's first starting point, with the formulas on their links' scales."""
-    summary, found = study.summary(group), {}
+    summary = study.summary(group)
+    found: dict[str, float] = {}
     guess = next(study.model.starts(summary, 1))
     for parameter in study.model.parameters:
         name, (_, labels, matrix) = parameter.name, summary.design.terms[parameter.name]
@@ -70,11 +71,7 @@ class Target:
             held[label] = float(
                 np.copysign(held[label], np.median([each[label] for each in self._first]))
             )
-        known = {label for term in study.terms.values() for label in term.labels}
-        bounds = study.options.bounds.items()
-        return held | {
-            n: low for n, (low, high) in bounds if low == high is not None and n in known
-        }  # type: ignore[misc]
+        return held | {n: v for n, v in study.pinned.items() if n in study.coefficients}
 
     def first_rows(self) -> Rows:
         """Return where the search for the groups' modes starts."""

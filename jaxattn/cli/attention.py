@@ -52,7 +52,7 @@ def command(
     """Plan how to divide attention among correlated sources."""
     from jaxattn.attention.best import Aim
     from jaxattn.cli import display
-    from jaxattn.report import attention as report
+    from jaxattn.report import attention as reports
     from jaxattn.tables import priors, writing
     from jaxattn.tables.request import Request
     from jaxattn.tables.table import InputError, require_positive
@@ -72,7 +72,7 @@ def command(
             raise InputError(
                 "Give one --probability for each --stopping-time, so that they sum to 1."
             )
-        writing.check_destination(out, report.OUTPUT_FILES, overwrite)
+        writing.check_destination(out, reports.OUTPUT_FILES, overwrite)
 
         required = {weight: "--weight"} | ({noise: "--noise"} if noise else {})
         prior = priors.read(
@@ -81,11 +81,11 @@ def command(
         configure_jax(no_cache)
         aim = Aim(stopping_time or None, probability or None, discount_rate)
         try:
-            report = report.Report(prior, aim, budget, until)
+            report = reports.Report(prior, aim, budget, until)
         except ValueError as error:
             raise InputError(f"{file}: {error}.") from None
         try:
             display.say(report.words())
         finally:
             writing.write_files(out, report.files(), overwrite)
-        display.say_written(out, report.OUTPUT_FILES)
+        display.say_written(out, reports.OUTPUT_FILES)

@@ -34,7 +34,7 @@ def command(
 ) -> None:
     """Find when it is best to stop and choose between two options."""
     from jaxattn.cli import display
-    from jaxattn.report import stopping as report
+    from jaxattn.report import stopping as reports
     from jaxattn.tables import writing
     from jaxattn.tables.table import InputError, require_positive
 
@@ -50,16 +50,16 @@ def command(
             )
         if difference and (lead or cost_growth or deadline):
             raise InputError("--lead, --cost-growth and --deadline need --prior-sd.")
-        writing.check_destination(out, report.OUTPUT_FILES, overwrite)
+        writing.check_destination(out, reports.OUTPUT_FILES, overwrite)
         configure_jax(no_cache)
         with naming_options():
             if prior_sd is None:
-                report = report.certain(cost, difference, noise, until)
+                report = reports.certain(cost, difference, noise, until)
             else:
-                problem = report.Uncertain(cost, prior_sd, noise, lead, cost_growth, deadline)
+                problem = reports.Uncertain(cost, prior_sd, noise, lead, cost_growth, deadline)
                 report = problem.report(until)
         try:
             display.say("\n".join(report.lines))
         finally:
             writing.write_files(out, report.files(), overwrite)
-        display.say_written(out, report.OUTPUT_FILES)
+        display.say_written(out, reports.OUTPUT_FILES)

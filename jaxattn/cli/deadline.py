@@ -50,7 +50,7 @@ def command(
 ) -> None:
     """Plan when to sample and when to stop, before an event that may come at any time."""
     from jaxattn.cli import display
-    from jaxattn.report import deadline as report
+    from jaxattn.report import deadline as reports
     from jaxattn.tables import observations as records
     from jaxattn.tables import problems, writing
     from jaxattn.tables.request import Request
@@ -63,7 +63,7 @@ def command(
             raise InputError(f"--tolerance must be from 1e-5 to below 1, but is {tolerance:g}.")
         if fold(time) == fold(state):
             raise InputError("--time and --state must name different columns.")
-        writing.check_destination(out, report.OUTPUT_FILES, overwrite)
+        writing.check_destination(out, reports.OUTPUT_FILES, overwrite)
 
         configure_jax(no_cache)
         named = problems.read(file)
@@ -81,11 +81,11 @@ def command(
         if now is None and observations is not None:
             now = int(record.times[-1])
         try:
-            report = report.Report(named, record, now, tolerance)
+            report = reports.Report(named, record, now, tolerance)
         except ValueError as error:
             raise InputError(f"{file}: {error}.") from None
         try:
             display.say(report.words())
         finally:
             writing.write_files(out, report.files(seed), overwrite)
-        display.say_written(out, report.OUTPUT_FILES)
+        display.say_written(out, reports.OUTPUT_FILES)

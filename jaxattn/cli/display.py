@@ -79,7 +79,7 @@ def showing_progress() -> Iterator[Progress]:
 
     advised: list[None] = []
     with ExitStack() as stack:
-        stack.callback(lambda: tasks and bars.stop())
+        stack.callback(lambda: bars.stop() if tasks else None)
         yield update
 
 

@@ -130,7 +130,7 @@ def next_measurement(
 ) -> None:
     """Say what is best now, what to measure next, and whether that is worth its cost."""
     from jaxattn.cli import display
-    from jaxattn.report import learning_advice as report
+    from jaxattn.report import learning_advice as reports
     from jaxattn.tables import writing
     from jaxattn.tables.alternatives import Columns
     from jaxattn.tables.table import InputError
@@ -148,12 +148,12 @@ def next_measurement(
         if remaining is not None and cost is not None:
             raise InputError("With --remaining, a measurement is the reward. Leave out --cost.")
         if out:
-            writing.check_destination(out, report.OUTPUT_FILES, overwrite)
+            writing.check_destination(out, reports.OUTPUT_FILES, overwrite)
         configure_jax(no_cache)
         columns = Columns(name, mean, value, beta, position, length_scale, noise_sd)
         files = (alternatives, measurements)
         places = [(sheet, header), (measurements_sheet, measurements_header)]
-        advice = report.Advice(
+        advice = reports.Advice(
             _read(files, places, columns, encoding, decimal), minimize, cost, remaining, discount
         )
         try:
@@ -163,7 +163,7 @@ def next_measurement(
             if out:
                 writing.write_files(out, advice.files(), overwrite)
         if out:
-            display.say_written(out, report.OUTPUT_FILES)
+            display.say_written(out, reports.OUTPUT_FILES)
 
 
 @app.command(cls=Command)
@@ -201,7 +201,7 @@ def compare(
 ) -> None:
     """Simulate measurement policies on these alternatives, and draw their curves."""
     from jaxattn.cli import display
-    from jaxattn.report import learning_comparison as report
+    from jaxattn.report import learning_comparison as reports
     from jaxattn.tables import writing
     from jaxattn.tables.alternatives import Columns
     from jaxattn.tables.table import InputError
@@ -217,15 +217,15 @@ def compare(
         )
         if discount < 1 and not online:
             raise InputError("--discount weighs rewards, which count only with --online.")
-        writing.check_destination(out, report.OUTPUT_FILES, overwrite)
+        writing.check_destination(out, reports.OUTPUT_FILES, overwrite)
         configure_jax(no_cache)
         columns = Columns(name, mean, value, beta, position, length_scale, noise_sd, truth)
         files = (alternatives, measurements)
         places = [(sheet, header), (measurements_sheet, measurements_header)]
-        comparison = report.Comparison(
+        comparison = reports.Comparison(
             _read(files, places, columns, encoding, decimal),
-            report.Trial(budget, online, discount, indifference, replications, seed),
-            policy or report.USUAL_POLICIES,
+            reports.Trial(budget, online, discount, indifference, replications, seed),
+            policy or reports.USUAL_POLICIES,
             minimize,
         )
         try:
@@ -233,4 +233,4 @@ def compare(
             display.show_table(*comparison.summary())
         finally:
             writing.write_files(out, comparison.files(), overwrite)
-        display.say_written(out, report.OUTPUT_FILES)
+        display.say_written(out, reports.OUTPUT_FILES)

@@ -59,7 +59,7 @@ def command(
 ) -> None:
     """Simulate choices and response times, in a table that `jaxattn fit` reads."""
     from jaxattn.cli import display
-    from jaxattn.report import simulation as report
+    from jaxattn.report import simulation as reports
     from jaxattn.tables import writing
 
     shapes = {"height": height, "rate": rate, "g": g, "h": h, "scale": scale, "shape": shape}
@@ -67,15 +67,15 @@ def command(
     settings = {"noise": noise, "start": start, "non_decision": non_decision}
     settings |= {"lapse": lapse, "lapse_max": lapse_max}
     with reporting_bad_input(), naming_options():
-        writing.check_destination(out, report.OUTPUT_FILES, overwrite)
+        writing.check_destination(out, reports.OUTPUT_FILES, overwrite)
         configure_jax(no_cache)
         given = {name: value for name, value in shapes.items() if value is not None}
-        design = report.Design(subjects, trials, drift, drift_sd, deadline)
-        simulation = report.Simulation(
+        design = reports.Experiment(subjects, trials, drift, drift_sd, deadline)
+        simulation = reports.Simulation(
             boundary.casefold(), given, settings, leak, design, method, seed
         )
         try:
             display.say(simulation.words(out))
         finally:
             writing.write_files(out, simulation.files(out), overwrite)
-        display.say_written(out, report.OUTPUT_FILES)
+        display.say_written(out, reports.OUTPUT_FILES)

@@ -37,7 +37,7 @@ from jaxattn._numerics.estimate import Estimate
 from jaxattn._numerics.functions import PlainFunction, refreshed
 from jaxattn._numerics.lapses import Overlay
 from jaxattn.ddm import _responses
-from jaxattn.ddm._parameters import Parameters
+from jaxattn.ddm._parameters import Parameters, Same
 from jaxattn.ddm._process import is_valid
 from jaxattn.ddm._steady import curved
 from jaxattn.ddm._steady.distribution import DecisionTimes, shared_edges
@@ -101,7 +101,7 @@ def replaced(tree: Tree, valid: Array, stand_in: float) -> Tree:
     )
 
 
-def harmless(model: Parameters) -> Parameters:
+def harmless(model: Same) -> Same:
     """Replace invalid parameters, each at its own shape, so that no solve is added.
 
     Their results are NaN in the end. A NaN on the way there would reach, through any mask, the

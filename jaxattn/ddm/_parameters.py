@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -11,23 +11,20 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.arrays import as_parameter, broadcast_shape
+from jaxattn._numerics.arrays import broadcast_shape
 from jaxattn._numerics.boundary import Boundary, BoundaryFunction
 from jaxattn._numerics.checks import (
     Requirement,
     enforce,
     finite,
-    is_zero,
     not_negative,
     on_host,
     positive,
     probability,
-    whole_number,
 )
-from jaxattn._numerics.functions import as_tree
 from jaxattn.ddm import _parts
-from jaxattn.ddm._user_boundary import UserBoundary, as_boundary
-from jaxattn.ddm.drifts import Drift, DriftFunction
+from jaxattn.ddm._user_boundary import UserBoundary
+from jaxattn.ddm.drifts import Drift
 
 VARIABILITIES = ("drift_sd", "start_range", "non_decision_range")
 HIGHEST_RESOLUTION = 8
@@ -49,36 +46,6 @@ class Parameters(eqx.Module):
     non_decision_range: Array | None
     lapse_tail: Array | None
     resolution: int = eqx.field(static=True)
-
-    def __init__(
-        self,
-        drift: ArrayLike | DriftFunction,
-        boundary: BoundaryFunction,
-        noise: ArrayLike = 1.0,
-        start: ArrayLike = 0.0,
-        non_decision: ArrayLike = 0.0,
-        lapse: ArrayLike = 0.0,
-        lapse_max: ArrayLike = 10.0,
-        resolution: int = 1,
-        *,
-        drift_sd: ArrayLike | None = None,
-        start_range: ArrayLike | None = None,
-        non_decision_range: ArrayLike | None = None,
-        lapse_tail: ArrayLike | None = None,
-    ) -> None:
-        resolution = whole_number("resolution", resolution, HIGHEST_RESOLUTION)
-        self.drift = as_tree(drift) if callable(drift) else as_parameter(drift)
-        self.boundary = as_boundary(boundary)
-        self.noise = as_parameter(noise)
-        self.start = as_parameter(start)
-        self.non_decision = as_parameter(non_decision)
-        self.lapse = as_parameter(lapse)
-        self.lapse_max = as_parameter(lapse_max)
-        self.resolution = resolution
-        self.drift_sd = _unless_zero(drift_sd)
-        self.start_range = _unless_zero(start_range)
-        self.non_decision_range = _unless_zero(non_decision_range)
-        self.lapse_tail = _unless_zero(lapse_tail)
 
     def __check_init__(self) -> None:
         self.shape()
@@ -150,7 +117,4 @@ class Parameters(eqx.Module):
         return shape
 
 
-def _unless_zero(size: ArrayLike | None) -> Array | None:
-    """Drop a spread that is known to be 0, so that a model without it pays nothing for it."""
-    array = None if size is None else as_parameter(size)
-    return None if array is None or (is_zero(array) and not array.ndim) else array
+Same = TypeVar("Same", bound=Parameters)

@@ -13,7 +13,7 @@ from jaxattn._numerics.boundary import Boundary
 from jaxattn._numerics.checks import all_hold
 from jaxattn._numerics.functions import refreshed
 from jaxattn.ddm import _parts
-from jaxattn.ddm._parameters import Parameters
+from jaxattn.ddm._parameters import Parameters, Same
 from jaxattn.ddm._user_boundary import UserBoundary
 from jaxattn.ddm.drifts import Drift
 
@@ -102,7 +102,7 @@ class Process(NamedTuple):
         return drifts.reshape(t.shape) / self.noise
 
 
-def with_fresh_functions(model: Parameters) -> Parameters:
+def with_fresh_functions(model: Same) -> Same:
     """Make sure that compiled code is not reused after a user's function has changed."""
     parts = refreshed(model.drift, arguments=2), refreshed(model.boundary)
     return eqx.tree_at(lambda m: (m.drift, m.boundary), model, parts)

@@ -16,20 +16,25 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxattn._numerics.arrays import as_parameter
+from jaxattn._numerics.boundary import BoundaryFunction
 from jaxattn._numerics.checks import (
     Requirement,
     enforce,
     is_concrete,
+    is_zero,
     on_host,
     probability,
     spoil,
     whole_number,
 )
 from jaxattn._numerics.draws import stream
+from jaxattn._numerics.functions import as_tree
 from jaxattn.ddm import _responses
 from jaxattn.ddm._evaluation import integrated, log_density, run
-from jaxattn.ddm._parameters import VARIABILITIES, Parameters
+from jaxattn.ddm._parameters import HIGHEST_RESOLUTION, VARIABILITIES, Parameters
+from jaxattn.ddm._user_boundary import as_boundary
 from jaxattn.ddm._varying import queries
+from jaxattn.ddm.drifts import DriftFunction
 
 
 class DDM(Parameters):
@@ -59,6 +64,36 @@ class DDM(Parameters):
         lapse_tail: The share s of lapses that come after `lapse_max`. Their density there falls
             from the plateau's as t**(-1/s).
     """
+
+    def __init__(
+        self,
+        drift: ArrayLike | DriftFunction,
+        boundary: BoundaryFunction,
+        noise: ArrayLike = 1.0,
+        start: ArrayLike = 0.0,
+        non_decision: ArrayLike = 0.0,
+        lapse: ArrayLike = 0.0,
+        lapse_max: ArrayLike = 10.0,
+        resolution: int = 1,
+        *,
+        drift_sd: ArrayLike | None = None,
+        start_range: ArrayLike | None = None,
+        non_decision_range: ArrayLike | None = None,
+        lapse_tail: ArrayLike | None = None,
+    ) -> None:
+        resolution = whole_number("resolution", resolution, HIGHEST_RESOLUTION)
+        self.drift = as_tree(drift) if callable(drift) else as_parameter(drift)
+        self.boundary = as_boundary(boundary)
+        self.noise = as_parameter(noise)
+        self.start = as_parameter(start)
+        self.non_decision = as_parameter(non_decision)
+        self.lapse = as_parameter(lapse)
+        self.lapse_max = as_parameter(lapse_max)
+        self.resolution = resolution
+        self.drift_sd = _unless_zero(drift_sd)
+        self.start_range = _unless_zero(start_range)
+        self.non_decision_range = _unless_zero(non_decision_range)
+        self.lapse_tail = _unless_zero(lapse_tail)
 
     def responses(self, rt: ArrayLike, choice: ArrayLike) -> tuple[Array, Array]:
         """Check times and choices against each other and the parameters, and code them."""
@@ -158,6 +193,12 @@ class DDM(Parameters):
         return run(
             integrated, self, jax.tree_util.Partial(_responses.sample, stream(key)), (), trial
         )
+
+
+def _unless_zero(size: ArrayLike | None) -> Array | None:
+    """Drop a spread that is known to be 0, so that a model without it pays nothing for it."""
+    array = None if size is None else as_parameter(size)
+    return None if array is None or (is_zero(array) and not array.ndim) else array
 
 
 def _choice_codes(choice: ArrayLike, exempt: Any = False) -> Any:

@@ -47,7 +47,10 @@ _TRIALS = (
 )
 _ANALYSIS = (
     Keyword(
-        "bound", "Limits on a parameter or coefficient. Repeats.", "NAME=LOW:HIGH", repeats=True
+        "bound",
+        "Limits on a parameter or coefficient. Repeats. In Python, also {name: (low, high)}.",
+        "NAME=LOW:HIGH",
+        repeats=True,
     ),
     Keyword(
         "shared", "A parameter or coefficient that all groups share. Repeats.", "NAME", repeats=True

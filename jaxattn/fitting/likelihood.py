@@ -68,11 +68,11 @@ class Packed(NamedTuple):
     """The trials as the device holds them."""
 
     record: dict[str, Any]  # as in `Blocks`
-    group: Int[Array, " block"]
+    group: Int[Any, " block"]
     # A sequence is a block's own trials or, if their order matters, all those of its group.
     sequences: Covariates
-    sequence: Int[Array, " block"]
-    position: Int[Array, "block slot"] | None  # in that group
+    sequence: Int[Any, " block"]
+    position: Int[Any, "block slot"] | None  # in that group
 
     @classmethod
     def of(cls, study: Study, model: Specification, blocks: Blocks) -> "Packed":
@@ -99,7 +99,8 @@ def parameter_values(
     structure: Structure, coefficients: Coefficients, trials: Covariates
 ) -> dict[str, Any]:
     """Return each parameter's value on each trial, and the formulas' coefficients."""
-    xp, values = namespace((coefficients, trials)), {}
+    xp = namespace((coefficients, trials))
+    values: dict[str, Any] = {}
     for parameter in structure.model.parameters:
         name, own = parameter.name, coefficients[parameter.name]
         if name in trials.matrices:
@@ -133,7 +134,8 @@ def solver_inputs(
     values = structure.model.trial_values(
         parameter_values(structure, coefficients, trials), trials.data
     )
-    moving, constant = {}, {}
+    moving: dict[str, Array] = {}
+    constant: dict[str, Array] = {}
     for name, value in values.items():
         part = constant if any(value is each for each in trials.data.values()) else moving
         picks = packed.position is not None and len(value) > 1
@@ -175,8 +177,7 @@ class Likelihood:
     """A study's log-likelihood as a pure function, to `jit`, `vmap` and `grad`.
 
     Its argument is a dict with a number for each of `names`, or an array with one for each group.
-    What is invalid or inaccurate is NaN.
-    The precision is JAX's own.
+    What is invalid or inaccurate is NaN. The precision is JAX's own.
 
     Attributes:
         names: The coefficients that it needs, named as in `Fits.table`.
@@ -190,7 +191,7 @@ class Likelihood:
         self._held = study.model.held(study.terms)
         self.names = study.coefficients
         self.groups = study.trials.groups
-        self._by_trial = jax.jit(self.at)
+        self._by_trial = jax.jit(self.of_trials)
 
     def of_block(self, coefficients: Coefficients, packed: Packed, block: Array) -> Array:
         """Return each slot's log-likelihood, given the coefficients of the block's group."""
@@ -209,7 +210,7 @@ class Likelihood:
             return jax.lax.map(function, blocks)
         return chunked_map(function, (blocks,), _BLOCKS_AT_ONCE)
 
-    def at(self, coefficients: Coefficients, packed: Packed) -> Float[Array, " trial"]:
+    def of_trials(self, coefficients: Coefficients, packed: Packed) -> Float[Array, " trial"]:
         """Return each trial's log-likelihood, given a row of coefficients for each group."""
 
         def one(block: Array) -> Array:

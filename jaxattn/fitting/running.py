@@ -86,7 +86,9 @@ class _Job:
             # A small remainder joins this turn, since each turn has a cost of its own.
             totals, began = np.cumsum(work[left]), time.perf_counter()
             count = (
-                left.size if totals[-1] < 1.5 * budget else max(np.searchsorted(totals, budget), 1)
+                left.size
+                if totals[-1] < 1.5 * budget
+                else max(int(np.searchsorted(totals, budget)), 1)
             )
             self.add(self._turn(left[:count]))
             budget = totals[count - 1] * min(_TURN_SECONDS / (time.perf_counter() - began), 16)

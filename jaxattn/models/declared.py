@@ -51,7 +51,8 @@ class _Absent(Model):
             "give it again, as in jaxattn.load(folder, model=...)"
         )
 
-    trial_values = distribution
+    def trial_values(self, *_: Any) -> Any:
+        return self.distribution()
 
 
 def _check_declaration(model: Model, name: str, reserved: set[str]) -> None:
@@ -161,5 +162,6 @@ class Declared(Specification):
         value = jnp.where(answered, self.responses(values, resolution).log_prob(*coded), 0)
         if conditions is not None:
             each = self.responses(conditions.values, resolution)
-            value += conditions.term(each.chances(*conditions.windows()))
+            opens, closes = conditions.windows()
+            value += conditions.term(each.chances(opens, closes))
         return Estimate(value, jnp.zeros_like(value))

@@ -4,7 +4,7 @@ import abc
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import pandas as pd
@@ -49,7 +49,7 @@ class Specification(Timed, Model):
     smoothness = None  # that of a parameter with a roughness, unless it is to be chosen
     has_shortcut = False  # `shortcut_cdf` gives its distributions without simulation
     must_simulate = False  # its chances and means can be had only by simulation
-    curve_names = ()  # what shapes its `curve`, if it has one, and the estimates of that
+    curve_names = cast(tuple[str, ...], ())  # what shapes any `curve`, and its estimates
     curve_reaches_zero = False
 
     # What it declares

@@ -23,5 +23,5 @@ def figure(fits: "Results", title: str | None = None) -> Figure:
         return result
     drawn = [boundaries] if has_boundaries(fits) else []
     for number, draw in enumerate([*drawn, response_times, choice_curve, time_curve], 1):
-        draw(fits, result.add_subplot(2, 2, number))  # type: ignore[operator]
+        draw(fits, result.add_subplot(2, 2, number))
     return result

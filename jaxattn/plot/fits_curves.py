@@ -83,7 +83,7 @@ def response_times(
             step * choice,
             choice == choices[-1],
         )
-        shown = {"fill": True, "color": "#d4d4d4", "label": "data" if is_first else None}
+        shown: dict[str, Any] = {"fill": True, "color": "#d4d4d4", "label": "data" * is_first}
         axes.stairs(base + sign * observed[choice], edges, baseline=base, **shown)
         for model, outcomes in compared.models.items():
             density = np.diff(outcomes.cdf[:, choice].mean(0)[knots]) / np.diff(times[knots])
@@ -136,7 +136,8 @@ def choice_curve(
     for choice, shape in zip(drawn, itertools.cycle(_SHAPES)):
         name = "data" if count == 2 else label(trials.labels[choice])
         observed = share_and_interval(chosen[choice], sum(chosen))
-        axes.errorbar(x, *observed, label=name, zorder=3, **_DATA | {"marker": shape})
+        points: dict[str, Any] = _DATA | {"marker": shape}
+        axes.errorbar(x, *observed, label=name, zorder=3, **points)
     if trials.deadline:
         silence = "no response" if fits.study.options.go_no_go else "time-outs"
         missed = share_and_interval(late, late + sum(chosen))

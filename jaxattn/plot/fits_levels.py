@@ -1,7 +1,7 @@
 """Splitting trials into levels of the stimulus, for the points of a curve."""
 
 import re
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -75,7 +75,7 @@ def levels(
     most, fold = (_MOST_STRENGTHS, np.abs) if folded else (_MOST_LEVELS, np.asarray)
     study = fits.studies[compared.reference]
     leading = study.model.leading
-    matrices = {
+    matrices: dict[str, Any] = {
         p.name: study.design.signed(p.name) if p.signed else study.terms[p.name].matrix
         for p in study.model.parameters
     }

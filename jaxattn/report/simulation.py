@@ -20,7 +20,7 @@ METHODS = ("exact", "paths")
 _EXAMPLES, _EXAMPLE_TIMES = 12, 500
 
 
-class Design(NamedTuple):
+class Experiment(NamedTuple):
     """The trials to simulate."""
 
     subjects: int
@@ -64,7 +64,7 @@ class Simulation:
         shape: dict[str, float],
         settings: dict[str, float],
         leak: Any,
-        design: Design,
+        design: Experiment,
         method: str | None,
         seed: int,
     ) -> None:

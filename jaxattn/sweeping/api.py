@@ -16,7 +16,7 @@ from jaxattn import cluster
 from jaxattn._numerics.checks import whole_number
 from jaxattn.sweeping import files, folder, running
 from jaxattn.sweeping.columns import allocate, frame, row_bytes
-from jaxattn.sweeping.design import MOST_POINTS, Design
+from jaxattn.sweeping.design import MOST_POINTS, SweepDesign
 from jaxattn.sweeping.files import Manifest, Part
 from jaxattn.sweeping.kernel import Chunk
 from jaxattn.sweeping.program import Program
@@ -78,7 +78,7 @@ def sweep(
     chunk = None if chunk is None else whole_number("chunk", chunk, MOST_POINTS)
     is_float64 = _is_float64(dtype)
     with jax.enable_x64(is_float64), contextlib.ExitStack() as stack:
-        design = Design(grid, random, draws, seed)
+        design = SweepDesign(grid, random, draws, seed)
         client = None if scheduler is None else stack.enter_context(cluster.connected(scheduler))
         program = Program(function, design, batched)
         columns = (*design.columns, *program.columns)

@@ -113,7 +113,7 @@ def _check_names(names: list[Any]) -> None:
             raise ValueError(f"{name!r} is given twice in grid and random")
 
 
-class Design:
+class SweepDesign:
     """Every combination of the grid's values, each with every draw. The last varies fastest."""
 
     def __init__(self, grid: Any, random: Any, draws: int | None, seed: int) -> None:

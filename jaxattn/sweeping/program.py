@@ -13,7 +13,7 @@ from jax import Array, lax
 from jaxattn._numerics import devices
 from jaxattn.sweeping import inspection, results
 from jaxattn.sweeping.columns import STATUS, Column
-from jaxattn.sweeping.design import KEY, Design
+from jaxattn.sweeping.design import KEY, SweepDesign
 from jaxattn.sweeping.results import Field
 
 # The number of points traced for the digest, which so does not depend on the chunks. It is
@@ -49,7 +49,7 @@ class Program:
     Each block has a row for each of its columns. The last block is the status.
     """
 
-    def __init__(self, function: Callable[..., Any], design: Design, batched: bool) -> None:
+    def __init__(self, function: Callable[..., Any], design: SweepDesign, batched: bool) -> None:
         self._function, self._design, self._batched = function, design, batched
         self._wants_key = _wants_key(function, design.names)
         self._has_axis: list[bool] = []

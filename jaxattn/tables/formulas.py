@@ -15,7 +15,7 @@ _FACTOR = re.compile(r"\bC\(\s*(?:`([^`]+)`|([\w.]+))\s*[,)]")
 
 
 @dataclass(frozen=True)
-class Design:
+class FormulaMatrix:
     """A parameter's value on each trial is `matrix @ coefficients`."""
 
     matrix: np.ndarray
@@ -70,7 +70,9 @@ def _with_levels_of(fitted: pd.Series, table: Table, name: str) -> pd.Categorica
     return pd.Categorical(labels.to_numpy(), dtype=fitted.cat.add_categories(unfitted).dtype)
 
 
-def design(table: Table, formula: str, option: str, fitted_to: Table | None = None) -> Design:
+def design(
+    table: Table, formula: str, option: str, fitted_to: Table | None = None
+) -> FormulaMatrix:
     """Build a formula's design matrix, with the levels and statistics of `fitted_to` if given."""
     # formulaic is slow to import, and many fits have no formula.
     from formulaic.errors import DataMismatchWarning
@@ -94,6 +96,6 @@ def design(table: Table, formula: str, option: str, fitted_to: Table | None = No
     matrix = sparse.toarray().astype(float)
     if (bad := ~np.isfinite(matrix).all(axis=1)).any():
         raise InputError(f"{table.place(bad)}: {option} {formula!r} is infinite or undefined here.")
-    return Design(
+    return FormulaMatrix(
         matrix, tuple(name if "`" in formula else name.replace("`", "") for name in names)
     )

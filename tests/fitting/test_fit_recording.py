@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import chex
 import jax
 import numpy as np
 import pandas as pd
@@ -280,3 +281,21 @@ def test_a_varying_drift_is_conditioned_too(varied):
     steady, leaky = (jaxattn.fit(varied, **options, leak=leak).table for leak in (0, 1e-9))
     names = ["log_likelihood", "height", "drift[value]"]
     assert_allclose(leaky[names], steady[names], atol=0.01)
+
+
+@pytest.mark.slow
+def test_the_likelihood_runs_in_either_precision_and_is_traced_once(study):
+    likelihood = jaxattn.likelihood(study, boundary="constant", deadline=2, rt_min=0.5, lapse=0)
+    at = {"height": 1.1, "drift": 0.1, "non_decision": 0.3, "non_decision_range": 0.1}
+    with jax.enable_x64(False):
+        rough = float(likelihood(at))
+    model = ddm.DDM(0.1, ddm.Constant(1.1), non_decision=0.3, non_decision_range=0.1)
+    kept = study.query("rt >= 0.5")
+    terms = np.where(kept.rt < 2, model.log_prob(kept.rt, kept.choice), np.log(model.survival(2)))
+    expected = (terms - np.log(model.survival(0.5))).sum()
+    assert_allclose(rough, expected, atol=0.01)
+    chex.clear_trace_counter()
+    total = jax.jit(chex.assert_max_traces(lambda at: likelihood(at), 1))
+    assert_allclose(total(at), expected, atol=1e-4)
+    assert total(at | {"height": 2.0}) < expected
+    assert np.isnan(total(at | {"height": -1.0}))

@@ -152,6 +152,12 @@ def test_files_of_format_1_open_whole(name):
         == fits.table.n_trials[fits.table.boundary == row.boundary].sum()
     )
     assert "<img" in report.html(fits) or "<svg" in report.html(fits)
+    # These are the predictions of the release that wrote it.
+    for boundary, expected in pd.read_csv(STORED / name / "predicted.csv").groupby("boundary"):
+        columns = expected.columns[2:]
+        found = fits.predict(boundary).loc[expected.row, columns]
+        error = 4 * expected.filter(like="se_").to_numpy().max(initial=0)
+        assert_allclose(found, expected[columns], rtol=1e-6, atol=error)
 
 
 @pytest.mark.slow
@@ -171,3 +177,14 @@ def test_files_of_format_2_open_whole(name):
         terms = np.where(choice < 0, np.log(1 - model.cdf(1.5, 1)), terms)
         assert set(fits.simulate().choice.dropna()) == {"1"}
     assert_allclose(terms.sum(), recorded.log_likelihood[0], atol=5e-3)
+
+
+@pytest.mark.slow
+def test_files_of_format_3_open_whole():
+    """The drift is signed by a stimulus, and the deadline is 2.5 s."""
+    fits, recorded = jaxattn.load(STORED / "fit-3"), pd.read_csv(STORED / "fit-3/fits.csv")
+    numbers = fits.table.select_dtypes(float).columns
+    assert_allclose(fits.table[numbers], recorded[numbers], rtol=1e-12, nan_expected=True)
+    for name, rows in recorded.groupby("boundary"):
+        found = fits.likelihood(name).by_group(fits.parameters(name))
+        assert_allclose(found, rows.log_likelihood, atol=1e-5)

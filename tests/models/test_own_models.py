@@ -114,6 +114,12 @@ def test_a_saved_fit_needs_its_code_only_for_predictions(fitted):
     assert_frame_equal(jaxattn.load(folder, model=RACE).predict(), fits.predict())
 
 
+def test_a_stored_fit_opens_whole():
+    folder = PAGE.parents[1] / "tests/stored/fit-3-own-model"
+    fits, recorded = jaxattn.load(folder, model=STICKY), pd.read_csv(folder / "fits.csv")
+    assert_allclose(fits.model().log_prob(*fits.trials()).sum(), recorded.log_likelihood[0])
+
+
 def test_the_plots_show_every_choice(trials, fitted):
     axes = plot.choice_curve(fitted[0], Figure().add_subplot(), against="middle")
     shares = pd.crosstab(trials.middle, trials.choice, normalize="index")[OPTIONS]

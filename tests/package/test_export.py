@@ -14,7 +14,7 @@ from jaxattn._numerics import devices
 from jaxattn.fitting.optimise import objective
 from jaxattn.fitting.optimise.layout import Layout
 from jaxattn.sweeping import kernel
-from jaxattn.sweeping.design import Design
+from jaxattn.sweeping.design import SweepDesign
 from jaxattn.sweeping.program import Program
 
 RT, CHOICE = np.linspace(0.4, 3, 8), np.arange(8) % 2
@@ -160,7 +160,9 @@ def test_a_sweep_over_eight_devices():
 
     mesh = AbstractMesh((8,), ("points",))
     with jax.enable_x64(False):
-        program = Program(function, Design({"scale": [1.0, 2]}, {"x": (0, 1)}, 10**6, 0), False)
+        program = Program(
+            function, SweepDesign({"scale": [1.0, 2]}, {"x": (0, 1)}, 10**6, 0), False
+        )
         shape = (8 * program.batch("cuda", 1e9, 8, 10**9),)
         points = jax.ShapeDtypeStruct(
             shape, np.int32, sharding=NamedSharding(mesh, PartitionSpec("points"))

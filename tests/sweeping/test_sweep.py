@@ -21,7 +21,7 @@ import jaxattn
 from jaxattn import attention, ddm
 from jaxattn._numerics import devices
 from jaxattn.sweeping import LogUniform, Normal, Uniform, kernel, running
-from jaxattn.sweeping.design import Design
+from jaxattn.sweeping.design import SweepDesign
 from jaxattn.sweeping.program import Program
 
 
@@ -40,7 +40,7 @@ def test_the_columns_of_any_span_are_those_that_the_function_gets():
     rng = np.random.default_rng(0)
     for _ in range(200):
         grid = {name: rng.normal(size=rng.integers(1, 6)) for name in "abc"}
-        design = Design(grid, None, draws := int(rng.integers(1, 4)), 0)
+        design = SweepDesign(grid, None, draws := int(rng.integers(1, 4)), 0)
         every = np.array(list(itertools.product(*grid.values(), range(draws))))
         start, stop = np.sort(rng.choice(design.count + 1, 2, replace=False)).tolist()
         assert_array_equal(np.transpose(design.shown(start, stop)), every[start:stop])
@@ -187,7 +187,7 @@ def test_batches_fit_the_memory(platform):
     def function(x):
         return jnp.sort(jnp.sin(x * jnp.arange(10_000.0)))[17]
 
-    program = Program(function, Design({"x": np.arange(1e5)}, None, None, 0), False)
+    program = Program(function, SweepDesign({"x": np.arange(1e5)}, None, None, 0), False)
     batch = program.batch(platform, 4e6, 2, 10**9)
     compiled = kernel.compiled(program.for_platform(platform), program.operands, batch)
     assert 4e5 < compiled.memory_analysis().temp_size_in_bytes <= 4e6

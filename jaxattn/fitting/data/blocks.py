@@ -43,7 +43,7 @@ class Blocks(NamedTuple):
 
     def of_groups(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """List the blocks of each entry of `groups`: the entry's index, and the block."""
-        first, last = (np.searchsorted(self.group, groups, side) for side in ("left", "right"))  # type: ignore[call-overload]
+        first, last = (np.searchsorted(self.group, groups, side) for side in ("left", "right"))
         owner = np.repeat(np.arange(groups.size), last - first)
         return owner, first[owner] + rank_within(last - first)
 

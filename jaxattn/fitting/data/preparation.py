@@ -125,7 +125,9 @@ def _check_times(model: Specification, options: Options, median: float) -> None:
 
 def _check_constraints(studies: Sequence[Study]) -> None:
     """Refuse a bound, or a request to share, that names nothing that is fitted."""
-    options, names, vectors = studies[0].options, [], []
+    options = studies[0].options
+    names: list[str] = []
+    vectors: list[str] = []
     for study in studies:
         for each in study.model.parameters:
             term = study.terms[each.name]

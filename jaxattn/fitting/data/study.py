@@ -70,13 +70,16 @@ class Study:
         """The estimates in the table, and the usual values of those that have no formula."""
         return self.model.shown(self.terms)
 
+    @property
+    def pinned(self) -> dict[str, float]:
+        """The coefficients whose bounds have equal ends."""
+        bounds = self.options.bounds.items()
+        return {label: low for label, (low, high) in bounds if low is not None and low == high}
+
     @cached_property
     def fitted(self) -> list[str]:
-        """Those of them that are not known beforehand."""
-        known = {*self.model.held(self.terms), *self.model.constants(self.scales)}
-        known |= {
-            name for name, (low, high) in self.options.bounds.items() if low == high is not None
-        }
+        """The estimates in the table that are not known beforehand."""
+        known = {*self.model.held(self.terms), *self.model.constants(self.scales), *self.pinned}
         return [label for label in self.shown if label not in known]
 
     @property

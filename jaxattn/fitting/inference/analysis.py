@@ -43,7 +43,7 @@ class Analysis(NamedTuple):
             for name, each in found.items()
         }
         optima = Optima(**{each.name: found.pop(each.name) for each in fields(Optima)})
-        return cls(optima=optima, ends=Ends(*map(found.pop, Ends._fields)), **found)  # type: ignore[arg-type]
+        return cls(optima=optima, ends=Ends(*map(found.pop, Ends._fields)), **found)
 
 
 def _profiled(searching: Search, progress: Progress) -> tuple[Optima, np.ndarray, Ends]:

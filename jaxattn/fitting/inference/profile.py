@@ -126,10 +126,8 @@ class _Profiles:
         self.in_logs = uncertainty.are_positive(self.layout)[self.column] & (self.estimate > 0)
         # What cannot be negative has an end of 0 at the least.
         shown, bounded = objective.study.shown, objective.study.options.bounds
-        is_size = [
-            bool(own := shown[n]) and own.lower == 0 and n not in bounded for n in self.labels
-        ]  # type: ignore[union-attr]
-        self.is_size = np.array(is_size)[self.column]
+        sizes = [n for n, own in shown.items() if own and own.lower == 0 and n not in bounded]
+        self.is_size = np.isin(self.labels, sizes)[self.column]
         self.knee = self.layout.knees()[self.groups, self.column]
         self.drop, self.distance, self.reached = np.zeros((3, owner.size))
         self.slope = self._slopes(every)

@@ -83,7 +83,7 @@ def _inputs(
     def lane(coefficients: Any, block: Array) -> Any:
         moving, constant, record = likelihood.solver_inputs(structure, coefficients, packed, block)
         moving = likelihood.widened(structure.model, moving, len(record["rt"]))
-        return moving, {f"data {name}": value for name, value in constant.items()} | record
+        return moving, {f"data {name}": value for name, value in constant.items()} | dict(record)
 
     found = variables.coefficients(places, weights, packed.group[blocks], x)
     return jax.vmap(lane)({name: each[:, None] for name, each in found.items()}, blocks)

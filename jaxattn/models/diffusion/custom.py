@@ -89,7 +89,7 @@ class Component:
 
     @classmethod
     def restored(cls, role: str, stored: Mapping[str, Any], module: Any) -> Self:
-        saved = cls(role, None, *(tuple(stored[name]) for name in _STORED))
+        saved = cls(role, None, **{name: tuple(stored[name]) for name in _STORED})  # type: ignore[arg-type]
         if module is None:
             return saved
         given = cls.of(role, module)

@@ -1,6 +1,5 @@
 """The drift-diffusion model under one boundary, in the parameters that are reported."""
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -24,7 +23,6 @@ from jaxattn.models.diffusion.parameters import (
     IN_EVIDENCE_UNITS,
     OBSERVED,
     PARAMETERS,
-    VARIABILITIES,
 )
 from jaxattn.models.parameters import Parameter, Scales, Support
 from jaxattn.models.protocol import Model, Values
@@ -32,7 +30,9 @@ from jaxattn.models.specification import Specification
 from jaxattn.tables.table import InputError, counted
 from jaxattn.tables.trials import Trials
 
-_PASSED_ON = ("noise", "start", "non_decision", "lapse", "lapse_max", *VARIABILITIES)
+_PASSED_ON = [
+    each.name for each in fields(ddm.DDM) if each.name not in ("drift", "boundary", "lapse_tail")
+]
 # Of a simulated likelihood at resolution 1. Steps grow with that, and paths with its square.
 _PATHS, _STEPS = 16, 16
 _UNITS = ("time", "height", "span")  # the scales that a boundary's coordinates rest on
@@ -419,9 +419,11 @@ class Searched(Diffusion):
     def _boundary(self, values: Values) -> tuple[Any, Any]:
         if not self.has_twin:
             return self.family.kernel_boundary(values), values["noise"]
-        twins = (NAMED[name].boundary for name in sorted([self.family.name, self.family.twin]))
-        either = functools.partial(_searched.EitherPower.of, *twins, values["is_second"] > 0)
-        return either(*self.family.listed(values)), values["noise"]
+        first, second = (NAMED[n].boundary for n in sorted([self.family.name, self.family.twin]))
+        g, h = self.family.listed(values)
+        return _searched.EitherPower.of(first, second, values["is_second"] > 0, g, h), values[
+            "noise"
+        ]
 
     def initial(self, summary: Any) -> Sequence[Values]:
         if self.direct:

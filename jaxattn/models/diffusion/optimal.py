@@ -63,7 +63,9 @@ class _OptimalFamily(Family):
         from jaxattn._numerics.checks import is_concrete
 
         if is_concrete(values) and np.all(values["cost"] > 0):
-            return jaxattn.stopping.UncertainDifference(*self.listed(values), values["noise"])
+            return jaxattn.stopping.UncertainDifference(
+                values["cost"], values["prior_sd"], values["noise"]
+            )
         if is_concrete(values) and np.all(values["cost"] == 0) and "ratio" in values:
             return jaxattn.ddm.Constant(values["ratio"])
         return self.boundary(*map(as_parameter, _fields(values)))

@@ -55,7 +55,7 @@ class _SplineFamily(Family):
 SPLINE = _SplineFamily(
     name="spline",
     formula="no assumed shape",
-    curve=lambda t, *fields: jaxattn.ddm.spline.curve(t, *fields, np),
+    curve=lambda t, heights, time, last: jaxattn.ddm.spline.curve(t, heights, time, last, np),
     boundary=lambda *fields: jaxattn.ddm.Spline(*fields),
     parameters=(Parameter("spline", POSITIVE, typical_height, vector=_VECTOR),),
     limits=(LEVEL,),
