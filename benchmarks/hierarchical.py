@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import jaxattn
-from benchmarks.harness import Row, missing, verdict
+from benchmarks.harness import Row, missing, once, verdict
 
 _WORK = "Cavanagh, 14 subjects, hyperbolic: hierarchical NUTS"
 
@@ -20,10 +20,10 @@ def rows(quick: bool) -> Iterator[Row]:
         yield Row(_WORK, verdict="skipped: not downloaded, and not in JAXATTN_DATA")
         return
 
-    posterior = jaxattn.bayes.fit(
-        trials, by="subj_idx", choice="response", drift="0 + stim", non_decision_range=0
-    )
-    found, seconds = posterior.diagnostics, sum(posterior.seconds.values())
+    options = {"by": "subj_idx", "choice": "response", "drift": "0 + stim", "non_decision_range": 0}
+    runs = []
+    seconds = once(lambda: runs.append(jaxattn.bayes.fit(trials, **options)))
+    posterior, found = runs[0], runs[0].diagnostics
     steps = posterior.to_arviz(
         log_likelihood=False, posterior_predictive=False, unconverged=True
     ).sample_stats["n_steps"]

@@ -162,12 +162,15 @@ def _of_parameter(
     )
     if vector and vector.roughness is not None:
         # Its terms are the penalty's own modes, so that each group's curve is smooth too.
-        penalties, modes = np.linalg.eigh(vector.roughness)
+        # A slight penalty on slopes tells the level from the other modes that cost nothing.
+        slopes = np.diff(np.eye(len(labels)), axis=0)
+        penalties, modes = np.linalg.eigh(vector.roughness + 1e-6 * slopes.T @ slopes)
+        modes *= np.sign(modes[0])
         scale = (
             1 / (width**2 * len(labels))
             + (study.model.smoothness or smoothing.FIRST) * penalties.clip(0)
         ) ** -0.5
-        centre = np.full(len(labels), usual.to_link(typical)) @ modes
+        centre = (np.full(len(labels), usual.to_link(typical)) @ modes).round(6) + 0.0
         terms = np.array([f"mode {number}" for number in range(len(labels))])
         yield _several(
             name, labels, terms, centre, scale, link=usual, prefix=usual.link, mixing=modes.T

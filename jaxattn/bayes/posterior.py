@@ -303,7 +303,7 @@ class Posterior(Results):
         parts = {
             name: self[name].summary().assign(status=run.status) for name, run in self.runs.items()
         }
-        return {"posterior.csv": pd.concat(parts, names=[self.key]).reset_index()}
+        return {"fits.csv": pd.concat(parts, names=[self.key]).reset_index()}
 
     def stored(self) -> tuple[dict[str, Any], dict[str, pd.DataFrame | None]]:
         parts = [run.stored() for run in self.runs.values()]

@@ -1,5 +1,6 @@
 """One model's kept draws, as arrays and text that outlive the sampler."""
 
+import io
 import itertools
 import json
 from collections.abc import Mapping
@@ -23,7 +24,8 @@ def group_axis(study: Study) -> tuple[str, np.ndarray]:
     groups = study.trials.groups
     taken = {*SAMPLE, "trial", "rt", "choice", "pair", *study.model.settings}
     if groups.columns.size == 1 and (name := groups.columns[0]) not in taken:
-        return name, np.array(groups[name].tolist())
+        labels = np.array(groups[name].tolist())
+        return name, labels.astype(str) if labels.dtype == object else labels
     return "group", np.array(["/".join(map(str, row)) for row in groups.to_numpy(object)] or [""])
 
 
@@ -108,10 +110,7 @@ class Run(NamedTuple):
             pd.DataFrame({name: each.ravel() for name, each in part.items()})
             for part in (self.statistics, self.coefficients)
         )
-        draws = as_columns(self.draws)
-        draws.columns = draws.columns.where(
-            ~draws.columns.duplicated(), np.arange(draws.shape[1]).astype(str)
-        )
+        draws = pd.DataFrame({"value": as_columns(self.draws).to_numpy().ravel()})
         return index, {
             "draws": draws,
             "statistics": statistics,
@@ -121,7 +120,7 @@ class Run(NamedTuple):
 
     @classmethod
     def restored(cls, index: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> "Run":
-        chains, count = index["chains"], len(tables["draws"])
+        chains, count = index["chains"], len(tables["statistics"])
         flat, variables = tables["draws"].to_numpy().reshape(chains, count // chains, -1), {}
         for name, axes in index["axes"].items():
             own, flat = np.split(flat, [np.prod([*map(len, axes.values())], dtype=int)], axis=-1)
@@ -152,10 +151,12 @@ class Run(NamedTuple):
         """Return it as `resuming` keeps it."""
         index, tables = self.stored()
         return {"index": np.array(json.dumps(index))} | {
-            n: t.to_records(index=False) for n, t in tables.items()
+            n: np.frombuffer(t.to_parquet(), np.uint8) for n, t in tables.items()
         }
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Run":
         index = json.loads(str(arrays.pop("index")))
-        return cls.restored(index, {name: pd.DataFrame(each) for name, each in arrays.items()})
+        return cls.restored(
+            index, {name: pd.read_parquet(io.BytesIO(each)) for name, each in arrays.items()}
+        )

@@ -4,7 +4,6 @@ It has two stages. `solver_inputs` is small, and takes coefficients to each tria
 `log_likelihoods` is costly, and never sees a formula, so one compilation serves many studies.
 """
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -131,9 +130,13 @@ def solver_inputs(
 ) -> tuple[Values, Values, Values]:
     """Return a block's values that rest on the coefficients, those that do not, and its record."""
     trials = jax.tree.map(lambda leaf: leaf[packed.sequence[block]], packed.sequences)
-    values = structure.model.trial_values(
-        parameter_values(structure, coefficients, trials), trials.data
-    )
+    values = parameter_values(structure, coefficients, trials)
+    length = packed.record["rt"].shape[1] if packed.position is None else len(trials.data["rt"])
+    for each in structure.model.parameters:
+        # Each trial gets its own value, formula or not, so that one kernel serves both.
+        if not (each.per_solve or each.vector):
+            values[each.name] = jnp.broadcast_to(values[each.name], (length,))
+    values = dict(structure.model.trial_values(values, trials.data))
     moving: dict[str, Array] = {}
     constant: dict[str, Array] = {}
     for name, value in values.items():
@@ -195,9 +198,8 @@ class Likelihood:
 
     def of_block(self, coefficients: Coefficients, packed: Packed, block: Array) -> Array:
         """Return each slot's log-likelihood, given the coefficients of the block's group."""
-        width = self._blocks.width
         moving, constant, record = solver_inputs(self._structure, coefficients, packed, block)
-        values = {**widened(self._study.model, moving, width), **constant}
+        values = {**moving, **constant}
         return log_likelihoods(
             self._study.model, self._blocks.observation, self._resolution, values, record
         ).value
@@ -246,13 +248,6 @@ class Likelihood:
     def __call__(self, parameters: Mapping[str, ArrayLike]) -> Float[Array, ""]:
         """Return the whole log-likelihood."""
         return self.by_trial(parameters).sum()
-
-
-def widened(model: Specification, values: Values, width: int) -> dict[str, Any]:
-    """Give each slot its own value of each parameter that needs no solve, formula or not."""
-    names = {each.name for each in model.parameters if not (each.per_solve or each.vector)}
-    wide = functools.partial(jnp.broadcast_to, shape=(width,))
-    return {n: wide(v) if n in names and v.shape == (1,) else v for n, v in values.items()}
 
 
 def by_parameter(study: Study, by_label: Mapping[str, Any], xp: Any = np) -> dict[str, Any]:

@@ -15,14 +15,13 @@ from jaxattn._numerics.estimate import Estimate
 from jaxattn._numerics.lapses import LapseTimes, Overlay
 from jaxattn._numerics.recording import Conditions
 from jaxattn.models import settings, timing
-from jaxattn.models.parameters import LAPSE, NON_DECISION, NON_DECISION_RANGE, Parameter
+from jaxattn.models.parameters import LAPSE, NON_DECISION, NON_DECISION_RANGE, Parameter, Support
 from jaxattn.models.protocol import Distribution, Model, Values
 from jaxattn.models.responses import Responses
 from jaxattn.models.specification import Specification
 from jaxattn.tables.table import InputError, listing
 
 _TIMING = {"lapse_max", *(parameter.name for parameter in timing.PARAMETERS)}
-_RESULTS = {"n_trials", "log_likelihood", "aic", "bic", "status", "message", "chain", "draw"}
 _MOST_CHOICES = 100
 _FOR_PREDICTIONS = 2  # the resolution at which a fit reports its likelihood
 
@@ -58,11 +57,18 @@ class _Absent(Model):
 def _check_declaration(model: Model, name: str, reserved: set[str]) -> None:
     if not all(isinstance(each, Parameter) for each in model.parameters):
         raise InputError(f"The parameters of {name} must be jaxattn.models.Parameter objects.")
+    for each in model.parameters:
+        if not isinstance(each.support, Support):
+            raise InputError(
+                f"The support of {each.name} must be a models.Support, such as POSITIVE."
+            )
+        if isinstance(each.typical, int | float) and not each.support.allows(each.typical):
+            raise InputError(f"The typical value of {each.name} must be {each.support}.")
     if isinstance(model.columns, str):
         raise InputError(f"The columns of {name} must be a list of names.")
     names = [*(each.name for each in model.parameters), *model.columns]
     taken = {n for n in names if names.count(n) > 1 or n in _TIMING or n in ("rt", "choice")}
-    if taken := taken | (reserved | _RESULTS).intersection(each.name for each in model.parameters):
+    if taken := taken | reserved.intersection(each.name for each in model.parameters):
         raise InputError(f"{name} cannot use the name {listing(sorted(taken))}, which is taken.")
     labels = range(model.choices) if isinstance(model.choices, int) else model.choices
     if (
@@ -118,9 +124,11 @@ class Declared(Specification):
         columns = {name: jnp.asarray(data[name]) for name in data if name not in _TIMING}
         own = dict(self.model.trial_values(full, columns))
         message = f"the trial_values of {self.name} must each have an element for each trial"
-        chex.assert_tree_shape_prefix(own, (count,), custom_message=message)
+        chex.assert_tree_shape_prefix(
+            own, (count,), custom_message=message, exception_type=ValueError
+        )
         for name in own.keys() & values.keys() & self.per_solve:
-            own[name] = own[name][: len(values[name])]
+            own[name] = own[name][: len(values[name]) if own[name].ndim == 1 else None]
         return own | self.timing_values(values, data)
 
     def distribution(self, values: Values, resolution: int) -> Distribution:
@@ -134,7 +142,15 @@ class Declared(Specification):
             with np.errstate(divide="ignore"):
                 around[each.name] = each.sought.from_link(each.sought.to_link(typical) + step)
         guesses = self.model.initial(summary)
-        return [around | dict(g) for g in ([guesses] if isinstance(guesses, Mapping) else guesses)]
+        guesses = [dict(each) for each in ([guesses] if isinstance(guesses, Mapping) else guesses)]
+        if unknown := set().union(*guesses) - set(around):
+            raise InputError(
+                f"The initial values of {self.name} name no parameter {listing(unknown)}."
+            )
+        guesses = [around | each for each in guesses]
+        message = f"the initial values of {self.name} must be finite"
+        chex.assert_tree_all_finite(guesses, custom_message=message, exception_type=ValueError)
+        return guesses
 
     def responses(self, values: Values, resolution: int = _FOR_PREDICTIONS) -> Responses:
         values = jax.tree.map(jnp.asarray, dict(values))

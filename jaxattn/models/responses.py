@@ -58,10 +58,14 @@ class Responses(eqx.Module):
             distribution = self._distribution(values, self._resolution)
             return jax.vmap(getattr(distribution, method))(*own)
 
-        axes = {name: 0 if jnp.ndim(value) else None for name, value in self._values.items()}
-        found = jax.vmap(trial, (axes, *[1] * len(flat)), 1)(dict(self._values), *flat)
+        values = {n: v[0] if jnp.shape(v) == (1,) else v for n, v in self._values.items()}
+        axes = {name: 0 if jnp.ndim(value) else None for name, value in values.items()}
+        found = jax.vmap(trial, (axes, *[1] * len(flat)), 1)(values, *flat)
         chex.assert_tree_shape(
-            found, flat[0].shape, custom_message=f"your distribution's {method} must give scalars"
+            found,
+            flat[0].shape,
+            custom_message=f"your distribution's {method} must give scalars",
+            exception_type=ValueError,
         )
         return jax.tree.map(lambda leaf: leaf.reshape(shape), found)
 

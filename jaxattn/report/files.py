@@ -15,7 +15,7 @@ from jaxattn.tables.reading import PathLike
 Found = TypeVar("Found", bound=Results)
 OUTPUT_FILES = (
     *("report.html", "fits.png", "summary.txt", "boundaries.csv", "intervals.csv"),
-    *(storage.TABLES, storage.INDEX, "fits.csv", "posterior.csv"),
+    *(storage.TABLES, storage.INDEX, "fits.csv"),
 )
 
 

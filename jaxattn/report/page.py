@@ -42,11 +42,7 @@ def _figures(fits: Results) -> Iterator[str]:
 def _groups(fits: Results) -> Iterator[str]:
     yield tag("h2", "Each group")
     if (count := len(fits.study.sizes)) > _MOST_GROUPS:
-        yield tag(
-            "p",
-            f"These are the first {_MOST_GROUPS} of {count:,}. "
-            f"{next(iter(fits.tables()))} has them all.",
-        )
+        yield tag("p", f"These are the first {_MOST_GROUPS} of {count:,}. fits.csv has them all.")
     for name in fits.optima:
         yield tag("h3", name)
         for grid in fits.by_group(name, _MOST_GROUPS):

@@ -13,6 +13,7 @@ from numpyro import distributions, infer
 from preparing import prepare
 from scipy import stats
 
+import jaxattn
 from jaxattn import bayes, ddm
 from jaxattn.bayes import approximation, diagnostics, effects
 from jaxattn.bayes.hierarchy import Hierarchy
@@ -350,11 +351,15 @@ def test_a_population_with_collapsing_boundaries_is_recovered():
 
 
 @pytest.mark.slow
-def test_a_short_run_is_not_converged_and_repeats_with_its_seed(study):
+def test_a_short_run_is_not_converged_and_repeats_with_its_seed(study, tmp_path):
     options = {"by": "subject", "boundary": "linear", "warmup": 20, "draws": 20, "chains": 2}
     options |= {"non_decision": "C(value > 0)", "start": "0 + C(value > 0)", "lapse": "free"}
     first, second = (bayes.fit(study, shared="lapse", **options) for _ in range(2))
     assert first.status != "converged"
+    jaxattn.save(first, tmp_path)
+    assert pd.read_csv(tmp_path / "fits.csv")["mean"].isna().all()
+    assert f"linear is {first.status}." in (tmp_path / "report.html").read_text("utf-8")
+    assert jaxattn.load(tmp_path).status == first.status
     draws = [
         run.to_arviz(log_likelihood=False, unconverged=True).posterior for run in (first, second)
     ]

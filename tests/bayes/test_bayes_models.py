@@ -173,7 +173,7 @@ def test_the_command_compares_models_and_finds_a_correlation(commanded):
     summary = posterior["linear"].summary()
     assert summary.loc["correlation[height, drift[value]]", "lower"] > 0
     assert summary.loc["rate", "lower"] < 0.6 < summary.loc["rate", "upper"]
-    written = pd.read_csv(folder / "posterior.csv").query("boundary == 'linear'")
+    written = pd.read_csv(folder / "fits.csv").query("boundary == 'linear'")
     assert_allclose(written["mean"], summary["mean"])
     assert said.index("linear ", said.index("Boundaries, best first")) < said.index(
         "Posterior: constant"
@@ -246,7 +246,7 @@ def test_cross_validation_agrees_with_maximum_likelihood_s_on_dask(study, tmp_pa
 @pytest.mark.slow
 def test_a_stored_posterior_opens_whole():
     posterior = jaxattn.load(STORED / "fit-3-posterior")
-    recorded = pd.read_csv(STORED / "fit-3-posterior/posterior.csv")
+    recorded = pd.read_csv(STORED / "fit-3-posterior/fits.csv")
     assert_allclose(posterior.summary()[["mean", "upper"]], recorded[["mean", "upper"]])
     data, (rt, choice) = posterior.to_arviz(posterior_predictive=False), posterior.trials(1)
     draw = data.posterior.isel(chain=1, draw=5).sel(subject=1)

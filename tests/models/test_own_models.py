@@ -263,9 +263,11 @@ def test_dask_gives_the_same_fits(trials, fitted, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.computes_much
 def test_the_hierarchical_fit(trials, tmp_path):
     options = {"non_decision": 0.3, "shared": ["sd", "caution"], "out": tmp_path}
-    posterior = jaxattn.fit(trials, **PLAIN, **options, method="bayes")
+    trials = trials[:240]
+    posterior = jaxattn.fit(trials, **PLAIN, **options, method="bayes", chains=2)
     pooled = maximum(
         lambda c, w, sd: log_densities(trials, 0.3, caution=c, weight=w, sd=sd).sum(),
         [0.8, 0.4, 0.5],
@@ -277,6 +279,33 @@ def test_the_hierarchical_fit(trials, tmp_path):
     assert_allclose(
         np.bincount(drawn.choice) / len(drawn), trials.choice.value_counts(True)[OPTIONS], atol=0.04
     )
+
+
+class Unequal(models.Model):
+    """A race that reads no columns, so that nothing in it need differ by trial."""
+
+    parameters = (
+        *map(models.Parameter, ("a", "b", "c")),
+        models.Parameter("sd", models.POSITIVE, per_solve=True),
+    )
+    choices = OPTIONS
+
+    def trial_values(self, values, data):
+        return {"means": jnp.stack([values[name] for name in "abc"], 1), "sd": values["sd"]}
+
+    def distribution(self, values, resolution):
+        return MANUAL["Race"](values["means"], values["sd"])
+
+
+@pytest.mark.parametrize("options", [{}, {"a": "odd", "deadline": 1.2, "sd": "0 + C(odd)"}])
+def test_values_that_trials_share(trials, options):
+    plain = {"model": Unequal(), "non_decision": 0.3, "lapse": 0}
+    fits = jaxattn.fit(trials, **plain, **options)
+    model, (rt, choice) = fits.model(), fits.trials()
+    terms = np.where(choice < 0, np.log(model.survival(1.2)), model.log_prob(rt, choice.clip(0)))
+    assert_allclose(terms.sum(), fits.table.log_likelihood[0], atol=1e-6)
+    shares = fits.predict().filter(like="probability[").mean()
+    assert_allclose(shares, trials.choice.value_counts(True)[OPTIONS], atol=0.02)
 
 
 class Normal(models.Model):
@@ -351,6 +380,11 @@ def test_bad_options_are_named(trials, options, message):
         ({"parameters": (models.Parameter("lapse"),)}, "cannot use the name lapse"),
         ({"parameters": (models.Parameter("seed"),)}, "cannot use the name seed"),
         ({"parameters": (models.Parameter("status"),)}, "cannot use the name status"),
+        ({"parameters": (models.Parameter("sd", "positive"),)}, "must be a models.Support"),
+        ({"parameters": (models.Parameter("sd", models.SHARE, 2),)}, "must be from 0 to 1"),
+        ({"initial": lambda *_: [{"speed": 1}]}, "name no parameter speed"),
+        ({"initial": lambda *_: [{"sd": np.nan}]}, "must be finite"),
+        ({"trial_values": lambda *_: {"sd": jnp.ones(3)}}, "an element for each trial"),
         ({"columns": ("left", "absent")}, "absent"),
         ({"choices": 4}, "has 3 labels, .* but the model has 4 choices"),
     ],

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
-from jaxattn.fitting import keywords
+from jaxattn.fitting import columns, keywords
 from jaxattn.models import catalogue
 from jaxattn.models.parameters import flag
 from jaxattn.models.settings import as_names, positive
@@ -162,6 +162,8 @@ def _check_together(
     options: Options, models: Sequence[Specification], asked: Mapping[str, Any]
 ) -> None:
     for model in models:
+        if taken := model.by_name.keys() & {*columns.LEADING, *columns.TRAILING}:
+            raise InputError(f"{model.name} cannot use the name {listing(taken)}, which is taken.")
         for name in model.by_name.keys() & options.bounds.keys():
             support = model.by_name[name].support
             for end in options.bounds[name]:

@@ -82,7 +82,6 @@ def _inputs(
 
     def lane(coefficients: Any, block: Array) -> Any:
         moving, constant, record = likelihood.solver_inputs(structure, coefficients, packed, block)
-        moving = likelihood.widened(structure.model, moving, len(record["rt"]))
         return moving, {f"data {name}": value for name, value in constant.items()} | dict(record)
 
     found = variables.coefficients(places, weights, packed.group[blocks], x)
