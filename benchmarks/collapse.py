@@ -17,7 +17,7 @@ _TRIMMED_AT = (0.02, 0.96)  # quantiles
 _FRAME = 0.016
 
 
-class SweepDesign(NamedTuple):
+class Design(NamedTuple):
     """One simulated study. Its `mix` says whether the drift, the start and the delay vary."""
 
     mix: tuple[bool, ...]
@@ -25,14 +25,14 @@ class SweepDesign(NamedTuple):
     collapse: str | None = None
 
 
-def designs() -> list[SweepDesign]:
+def designs() -> list[Design]:
     """Cross every mix of variabilities with each treatment alone, and with all at once."""
     treatments = [*((each,) for each in TREATMENTS), TREATMENTS]
     mixes = itertools.product((False, True), repeat=3)
-    return [SweepDesign(*pair) for pair in itertools.product(mixes, treatments)]
+    return [Design(*pair) for pair in itertools.product(mixes, treatments)]
 
 
-def _simulate(design: SweepDesign, seed: int, subjects: int, trials: int) -> pd.DataFrame:
+def _simulate(design: Design, seed: int, subjects: int, trials: int) -> pd.DataFrame:
     """Draw a study. The variabilities are of the sizes that fits of the full DDM report."""
     random, shape = np.random.default_rng(seed), (subjects, trials)
     height, drift = (
@@ -67,7 +67,7 @@ def _simulate(design: SweepDesign, seed: int, subjects: int, trials: int) -> pd.
     return pd.DataFrame({name: np.broadcast_to(c, shape).ravel() for name, c in columns.items()})
 
 
-def scores(chosen: Sequence[SweepDesign], subjects: int, trials: int) -> pd.DataFrame:
+def scores(chosen: Sequence[Design], subjects: int, trials: int) -> pd.DataFrame:
     """Return each study's AIC under the default boundaries, summed as the comparison sums it."""
     found = {}
     for seed, design in enumerate(chosen):
@@ -86,7 +86,7 @@ def rows(quick: bool) -> Iterator[Row]:
         return
     subjects, trials = 4, 400
     real = [
-        SweepDesign((varies,) * 3, TREATMENTS if varies else ("plain",), collapse)
+        Design((varies,) * 3, TREATMENTS if varies else ("plain",), collapse)
         for varies, collapse in itertools.product((False, True), ("exponential", "hyperbolic"))
     ]
     for truth, chosen in (("constant", designs()), ("collapsing", real)):

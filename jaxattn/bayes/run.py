@@ -158,5 +158,6 @@ class Run(NamedTuple):
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> "Run":
         index = json.loads(str(arrays.pop("index")))
         return cls.restored(
-            index, {name: pd.read_parquet(io.BytesIO(each)) for name, each in arrays.items()}
+            index,
+            {name: pd.read_parquet(io.BytesIO(each.tobytes())) for name, each in arrays.items()},
         )

@@ -141,7 +141,7 @@ class Declared(Specification):
             step *= 1 if each.sought.link else each.natural_size(summary)
             with np.errstate(divide="ignore"):
                 around[each.name] = each.sought.from_link(each.sought.to_link(typical) + step)
-        guesses = self.model.initial(summary)
+        guesses: Any = self.model.initial(summary)
         guesses = [dict(each) for each in ([guesses] if isinstance(guesses, Mapping) else guesses)]
         if unknown := set().union(*guesses) - set(around):
             raise InputError(

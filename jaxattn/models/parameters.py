@@ -1,11 +1,12 @@
 """Declaring a parameter, once, for the command, the manual and every kind of fit."""
 
+import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-import numpy as np
+from jaxattn.models._numpy import np
 
 FREE = "free"
 Setting = float | str  # a number is a fixed value, and text is FREE or a formula
@@ -54,8 +55,8 @@ class Support(NamedTuple):
     `REAL`, `POSITIVE`, `NOT_NEGATIVE` and `SHARE`, which is from 0 to 1, are ready made.
     """
 
-    lower: float = -np.inf
-    upper: float = np.inf
+    lower: float = -math.inf
+    upper: float = math.inf
     excludes_lower: bool = False
     excludes_upper: bool = False
     wording: str = ""
@@ -79,15 +80,15 @@ class Support(NamedTuple):
         if self.link == "logit":
             return self.lower + (self.upper - self.lower) * xp.exp(-xp.logaddexp(0, -x))
         if self.link == "log":
-            return self.lower + xp.exp(x) if self.lower > -np.inf else self.upper - xp.exp(-x)
+            return self.lower + xp.exp(x) if self.lower > -math.inf else self.upper - xp.exp(-x)
         return x
 
     def to_link(self, value: Any, xp: Any = np) -> Any:
         """Apply the link, with NumPy or with jax.numpy."""
         if not self.link:
             return value
-        above = xp.log(value - self.lower) if self.lower > -np.inf else 0
-        return above - (xp.log(self.upper - value) if self.upper < np.inf else 0)
+        above = xp.log(value - self.lower) if self.lower > -math.inf else 0
+        return above - (xp.log(self.upper - value) if self.upper < math.inf else 0)
 
 
 REAL = Support(wording="finite")
@@ -104,7 +105,7 @@ class Vector(NamedTuple):
     initial: Any = None  # in place of its typical value
     hidden: Any = False  # left out of the table
     decay: Any = 0.0  # the penalty is half of this times the square
-    roughness: np.ndarray | None = None  # a penalty's matrix, to be multiplied by a smoothness
+    roughness: Any = None  # a penalty's matrix, to be multiplied by a smoothness
 
 
 class Range(NamedTuple):

@@ -217,6 +217,7 @@ def test_arviz_gets_the_posterior_predictive_with_covariates(commanded, tmp_path
 @pytest.mark.slow
 def test_a_saved_posterior_is_the_same_and_resumes(study, tmp_path, monkeypatch):
     options = PLAIN | {"boundary": "constant", "by": "subject", "bound": {"height": (0.5, None)}}
+    study, options = study.groupby("subject").head(40), options | {"shared": "drift"}
     kept = hierarchical.run(study, options | {"method": "bayes"}, tmp_path, lambda *_: None)
     monkeypatch.setattr(hierarchical, "_sampled", None)
     bayes.fit(study, **options, out=tmp_path)
@@ -226,9 +227,8 @@ def test_a_saved_posterior_is_the_same_and_resumes(study, tmp_path, monkeypatch)
     assert_frame_equal(loaded.simulate(3), kept.simulate(3))
     prior = loaded.priors["population_height"]
     assert (type(prior).__name__, prior.low) == ("LeftTruncatedDistribution", 0.5)
-    assert_array_equal(
-        loaded.to_arviz().log_likelihood["response"], kept.to_arviz().log_likelihood["response"]
-    )
+    first, second = (each.to_arviz(posterior_predictive=False) for each in (loaded, kept))
+    assert_array_equal(first.log_likelihood["response"], second.log_likelihood["response"])
     jaxattn.save(loaded, tmp_path / "again")
     assert (tmp_path / "again/fit.json").read_bytes() == (tmp_path / "fit.json").read_bytes()
 

@@ -101,7 +101,8 @@ def test_the_cache_is_private_and_optional(run, tmp_path):
     assert not (own / "jaxattn").exists()
     assert run("fit", "trials.csv", *QUICK, "--overwrite", cache=own).returncode == 0
     assert (own / "jaxattn/compiled").stat().st_mode & 0o777 == 0o700
-    assert len(list(own.rglob("*.trace"))) == 2
+    # Two kernels, and each of two boundaries' maps to them and back.
+    assert len(list(own.rglob("*.trace"))) == 2 + 4
 
 
 @pytest.mark.parametrize(

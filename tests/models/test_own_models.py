@@ -277,7 +277,9 @@ def test_the_hierarchical_fit(trials, tmp_path):
     assert_frame_equal(jaxattn.load(tmp_path).summary(), summary)
     drawn = posterior.simulate(50)
     assert_allclose(
-        np.bincount(drawn.choice) / len(drawn), trials.choice.value_counts(True)[OPTIONS], atol=0.04
+        np.bincount(drawn.choice) / len(drawn),
+        posterior.predict().filter(like="probability").mean(),
+        atol=0.015,
     )
 
 

@@ -92,7 +92,7 @@ def test_the_help_has_every_parameter_and_does_not_wait_for_jax():
     code = (
         "import sys; from jaxattn.cli.main import app;"
         "app(['fit', '--help'], standalone_mode=False);"
-        "print({'jax', 'pandas'} & set(sys.modules))"
+        "print({'jax', 'numpy', 'pandas'} & set(sys.modules))"
     )
     said = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True

@@ -15,7 +15,7 @@ from reading import assert_same_trials, following_advice
 
 import jaxattn
 
-FILES, ROOT = Path(__file__).with_name("lab_files"), Path(__file__).parents[2]
+FILES, ROOT = Path(__file__).parents[1] / "lab_files", Path(__file__).parents[2]
 CLEAN, TIMED = "clean.csv", "clean_timeouts.csv --deadline 1.5"
 PSYCHOPY = "psychopy.csv --rt key_resp.rt --choice key_resp.corr"
 KEYS = "psychopy.csv --rt key_resp.rt --choice key_resp.keys --stimulus side"

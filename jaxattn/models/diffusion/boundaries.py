@@ -5,12 +5,12 @@ the data pin down whatever the shape. The second is the collapse, and at 0 every
 constant one.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 import jaxattn
+from jaxattn.models._numpy import np
 from jaxattn.models.diffusion.family import COLLAPSE, LEVEL, Family, Values, typical_height
 from jaxattn.models.diffusion.optimal import OPTIMAL
 from jaxattn.models.diffusion.spline import SPLINE
@@ -49,7 +49,7 @@ class _WeibullFamily(Family):
 
     _FIELDS = ("level", "time", "exponent", "shape")
 
-    def idle(self, coordinates: Values) -> dict[str, np.ndarray]:
+    def idle(self, coordinates: Values) -> dict[str, Any]:
         return {"shape": coordinates["scale"] == 0}
 
     def kernel_values(self, values: Values, unit: Any) -> dict[str, Any]:
@@ -157,7 +157,7 @@ _FAMILIES = (
             ),
             Parameter("shape", POSITIVE, 1.5, 1.0, limits=lambda _: _SHAPES, prior_width=0.5),
         ),
-        limits=(LEVEL, COLLAPSE, tuple(np.log(_SHAPES))),
+        limits=(LEVEL, COLLAPSE, (math.log(_SHAPES[0]), math.log(_SHAPES[1]))),
         arguments=_weibull,
         # An early fall and a late cliff are often separate optima.
         guesses=lambda height, collapse, span: [

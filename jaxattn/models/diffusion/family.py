@@ -6,17 +6,17 @@ fixes, bounds or shares one of its parameters, or gives it a formula, it is sear
 The command's help reads the families, so their modules reach JAX only when a function is called.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-import numpy as np
-
+from jaxattn.models._numpy import np
 from jaxattn.models.parameters import REAL, Parameter, Scales
 
 Values = Mapping[str, Any]
 LEVEL = (-8.0, 8.0)
-COLLAPSE = (0.0, np.inf)
+COLLAPSE = (0.0, math.inf)
 
 
 def typical_height(s: Scales) -> Any:
@@ -70,11 +70,11 @@ class Family:
         """Return what `build` needs of each group besides the parameters."""
         return {}
 
-    def idle(self, coordinates: Values) -> dict[str, np.ndarray]:
+    def idle(self, coordinates: Values) -> dict[str, Any]:
         """Mark where some coordinate does nothing."""
         return {}
 
-    def report(self, coordinates: Values, scales: Scales, unit: Any) -> dict[str, np.ndarray]:
+    def report(self, coordinates: Values, scales: Scales, unit: Any) -> dict[str, Any]:
         """Return its estimates. `unit` is a reported unit of evidence in fitted ones."""
         return self.named(self.arguments(self.listed(coordinates), scales, np))
 
@@ -86,7 +86,7 @@ class Family:
         """Return the boundary. The values may be arrays, with an element for each trial."""
         return self.boundary(*self.listed(values))
 
-    def heights(self, values: Values, t: np.ndarray) -> np.ndarray:
+    def heights(self, values: Values, t: Any) -> Any:
         """Return b(t), where the values broadcast against the times."""
         with np.errstate(over="ignore", divide="ignore"):
             return self.curve(t, *self.listed(values)) + np.zeros_like(t)

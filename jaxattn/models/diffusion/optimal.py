@@ -4,12 +4,12 @@ At a given noise its shape has two parameters. So it is fitted like any other bo
 free scale on the drift, and that scale is then read as the noise in the units of the ratings.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import numpy as np
-
 import jaxattn
+from jaxattn.models._numpy import np
 from jaxattn.models.diffusion.family import LEVEL, Family, Values, typical_height
 from jaxattn.models.parameters import POSITIVE, Parameter, Scales
 
@@ -39,7 +39,7 @@ def _fields(values: Values) -> tuple[Any, Any, Any]:
     return scale, pace, (prior_sd / noise) ** 2 / pace
 
 
-def _curve(t: np.ndarray, scale: np.ndarray, pace: np.ndarray, cube: np.ndarray) -> np.ndarray:
+def _curve(t: Any, scale: Any, pace: Any, cube: Any) -> Any:
     fall = 1 / (1 + pace * cube * t)
     return scale * fall * np.exp(_log_ratio(cube * fall**3, np))
 
@@ -47,7 +47,7 @@ def _curve(t: np.ndarray, scale: np.ndarray, pace: np.ndarray, cube: np.ndarray)
 class _OptimalFamily(Family):
     sets_unit: ClassVar[bool] = True
 
-    def report(self, coordinates: Values, scales: Scales, unit: Any) -> dict[str, np.ndarray]:
+    def report(self, coordinates: Values, scales: Scales, unit: Any) -> dict[str, Any]:
         scale, pace, cube = _fields_at(self.listed(coordinates), scales, np)
         ratio = scale / unit
         prior_sd = ratio * pace * np.sqrt(2 * cube)
@@ -70,7 +70,7 @@ class _OptimalFamily(Family):
             return jaxattn.ddm.Constant(values["ratio"])
         return self.boundary(*map(as_parameter, _fields(values)))
 
-    def heights(self, values: Values, t: np.ndarray) -> np.ndarray:
+    def heights(self, values: Values, t: Any) -> Any:
         return _curve(t, *_fields(values))
 
     def kernel_values(self, values: Values, unit: Any) -> dict[str, Any]:
@@ -101,7 +101,7 @@ OPTIMAL = _OptimalFamily(
             POSITIVE,
             typical=lambda s: typical_height(s) / (4 * s.median**2),
             scale=lambda s: _rate(s) / s.time,
-            limits=lambda s: (1e-6 * _rate(s) / s.time, np.inf),
+            limits=lambda s: (1e-6 * _rate(s) / s.time, math.inf),
             prior_width=2.0,
         ),
         Parameter(

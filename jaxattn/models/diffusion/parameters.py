@@ -1,9 +1,8 @@
 """The drift-diffusion model's parameters, apart from the boundary's, and its other keywords."""
 
+import math
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from jaxattn.models.diffusion.boundaries import (
     BOUNDARY_PARAMETERS,
@@ -54,7 +53,7 @@ _DECLARED = (
         POSITIVE,
         typical=lambda s: s.noise / s.slope,
         scale=lambda s: 0.7 * s.noise,
-        limits=lambda s: (1e-4 * s.noise, np.inf),
+        limits=lambda s: (1e-4 * s.noise, math.inf),
         default=1,
         per_solve=True,
         doc="The evidence's standard deviation after one second.",

@@ -7,16 +7,19 @@ times the sum of their squared second differences. Constant and power-law bounda
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import numpy as np
-
 import jaxattn
+from jaxattn.models._numpy import np
 from jaxattn.models.diffusion.family import LEVEL, Family, Values, typical_height
 from jaxattn.models.parameters import POSITIVE, REAL, Parameter, Scales, Vector
 
 _POINTS = 8
 _CONTROLS = tuple(f"control[{point}]" for point in range(_POINTS))
-_BENDS = np.diff(np.eye(_POINTS), 2, axis=0)
-_VECTOR = Vector(_CONTROLS, hidden=True, roughness=_BENDS.T @ _BENDS)
+_BENDS = [dict(enumerate((1, -2, 1), first)) for first in range(_POINTS - 2)]
+_ROUGHNESS = [
+    [sum(bend.get(i, 0) * bend.get(j, 0) for bend in _BENDS) for j in range(_POINTS)]
+    for i in range(_POINTS)
+]
+_VECTOR = Vector(_CONTROLS, hidden=True, roughness=_ROUGHNESS)
 
 
 def _fields(values: Values) -> tuple[Any, ...]:
@@ -33,7 +36,7 @@ class _SplineFamily(Family):
     def constants(self, scales: Scales) -> dict[str, Any]:
         return {"typical_time": scales.time, "last_time": scales.time * scales.span}
 
-    def report(self, coordinates: Values, scales: Scales, unit: Any) -> dict[str, np.ndarray]:
+    def report(self, coordinates: Values, scales: Scales, unit: Any) -> dict[str, Any]:
         logs = (
             coordinates["spline"]
             if "spline" in coordinates
@@ -48,7 +51,7 @@ class _SplineFamily(Family):
     def build(self, values: Values) -> Any:
         return self.boundary(*_fields(values))
 
-    def heights(self, values: Values, t: np.ndarray) -> np.ndarray:
+    def heights(self, values: Values, t: Any) -> Any:
         return self.curve(t, *_fields(values))
 
 
