@@ -26,7 +26,7 @@ from jaxattn._numerics.lapses import Overlay, with_lapses
 from jaxattn.models.protocol import Distribution, Values
 
 _DELAY_NODES = 24
-_SHORTEST = 1e-9
+_SHORTEST, _TOLERANCE = 1e-9, 1e-4
 # A mean is taken to be infinite if the decisions after this time, in seconds, add a share to it.
 _FAR, _FAR_SHARE = 1e5, 1e-6
 
@@ -34,7 +34,8 @@ _FAR, _FAR_SHARE = 1e5, 1e-6
 class Responses(eqx.Module):
     """The responses of some trials under your own model, as `Fits.model` gives them.
 
-    Arguments broadcast against the trials, which are on the last axis.
+    Arguments broadcast against the trials, which are on the last axis. A probability or a mean is
+    NaN if twice the resolution changes it by over 1e-4.
     """
 
     _values: Values  # the model's own, each with an element for each trial, or a scalar
@@ -120,6 +121,14 @@ class Responses(eqx.Module):
         return windows.chances(log_density, self._overlay, opens, closes, self._resolution).value
 
     @eqx.filter_jit
+    def _checked(self, quantity: Callable[..., Array], *arguments: Array) -> Array:
+        """Return a quantity at twice the resolution, or NaN where that changes it."""
+        finer = Responses(
+            self._values, self._overlay, self._distribution, self._choices, 2 * self._resolution
+        )
+        rough, found = quantity(self, *arguments), quantity(finer, *arguments)
+        return spoil(found, ~jnp.isclose(rough, found, _TOLERANCE, _TOLERANCE))
+
     def _by_choice(self, rt: Array) -> Array:
         shape = self.shape(rt=rt)
         closes = jnp.broadcast_to(jnp.maximum(rt, 0), shape).reshape(-1, math.prod(self.shape()))
@@ -128,7 +137,7 @@ class Responses(eqx.Module):
 
     def cdf(self, rt: ArrayLike, choice: ArrayLike | None = None) -> Array:
         """Return the probability of a response by rt: this choice, or any if it is None."""
-        found = self._by_choice(jnp.asarray(rt, float))
+        found = self._checked(Responses._by_choice, jnp.asarray(rt, float))
         if choice is None:
             return found.sum(0)
         return jnp.choose(self._codes(choice), list(found), mode="clip")
@@ -141,9 +150,11 @@ class Responses(eqx.Module):
         """Return the probability that a trial ends in this choice."""
         return self.cdf(np.inf, choice)
 
-    @eqx.filter_jit
     def mean(self) -> Array:
         """Return the mean time of the responses. It is inf if their tail is too heavy for one."""
+        return self._checked(Responses._mean)
+
+    def _mean(self) -> Array:
         delay, lapse, lapse_times, _ = self._overlay
         none = jnp.zeros(())
         bare = eqx.tree_at(lambda r: r._overlay, self, Overlay(none, none, lapse_times, None))

@@ -102,6 +102,19 @@ def test_predictions_and_simulations(trials, fitted):
     assert_allclose(model.log_prob(*fits.trials(0)).sum(), row.log_likelihood)
 
 
+def test_a_prediction_that_the_quadrature_cannot_make_is_nan(trials):
+    class Stepped(type(RACE)):
+        def distribution(self, values, resolution):
+            found = super().distribution(values, resolution)
+            smooth = found.log_prob
+            found.log_prob = lambda t, choice: smooth(t, choice) - (t > 0.6)
+            return found
+
+    options = {"caution": 0.8, "weight": 0.4, "sd": 0.5, "non_decision": 0.3}
+    predicted = jaxattn.fit(trials[:30], model=Stepped(), **options).predict()
+    assert predicted.mean_rt.isna().mean() > 0.9
+
+
 def test_a_saved_fit_needs_its_code_only_for_predictions(fitted):
     fits, folder = fitted
     bare = jaxattn.load(folder)
@@ -293,10 +306,16 @@ class Unequal(models.Model):
     choices = OPTIONS
 
     def trial_values(self, values, data):
-        return {"means": jnp.stack([values[name] for name in "abc"], 1), "sd": values["sd"]}
+        means = jnp.stack([values[name] for name in "cba"], 1)
+        # Whole numbers must stay whole.
+        return {
+            "means": means,
+            "sd": values["sd"],
+            "order": 0 * means.astype(int) + jnp.arange(3)[::-1],
+        }
 
     def distribution(self, values, resolution):
-        return MANUAL["Race"](values["means"], values["sd"])
+        return MANUAL["Race"](values["means"][values["order"]], values["sd"])
 
 
 @pytest.mark.parametrize("options", [{}, {"a": "odd", "deadline": 1.2, "sd": "0 + C(odd)"}])

@@ -1,7 +1,7 @@
 """The zero-drift density at early and middle times, from a Volterra equation.
 
 With G(x, t) the density of N(0, t), the density f of stopping at x = +-b(t) solves the
-equation of Buonocore, Nobile and Ricciardi (1987, doi:10.2307/1427102). On the upper side,
+equation of Buonocore, Nobile and Ricciardi (1987). On the upper side,
 
     f(t) = G(b - z, t) * ((b - z)/t - b')
            + the sum over y = +-b(s) of the integral over s < t of

@@ -26,7 +26,7 @@ from jaxattn.fitting.optimise import variables
 from jaxattn.fitting.optimise.variables import Places, Weights
 from jaxattn.models.specification import Specification
 
-Shapes = tuple[tuple[str, tuple[int, ...]], ...]
+Shapes = tuple[tuple[str, tuple[int, ...], str], ...]  # with names and dtypes
 # The kernel's totals: the log-likelihood, its variance, and any trial's highest density and error.
 TOTALS = 4
 
@@ -62,9 +62,12 @@ def flattened(arrays: Mapping[str, Any]) -> Any:
 
 
 def unflattened(shapes: Shapes, flat: Any) -> dict[str, Any]:
-    ends = np.cumsum([math.prod(shape) for _, shape in shapes])[:-1]
+    ends = np.cumsum([math.prod(shape) for _, shape, _ in shapes])[:-1]
     parts = zip(shapes, namespace(flat).split(flat, ends, axis=-1), strict=True)
-    return {name: part.reshape(*flat.shape[:-1], *shape) for (name, shape), part in parts}
+    return {
+        name: part.reshape(*flat.shape[:-1], *shape).astype(kind)
+        for (name, shape, kind), part in parts
+    }
 
 
 class Device(NamedTuple):
@@ -91,11 +94,14 @@ def _inputs(
 @functools.lru_cache(maxsize=256)
 def _shapes(program: Program) -> tuple[Shapes, Shapes]:
     moving, constant = jax.eval_shape(program.function, *program.inputs)
-    return tuple(tuple((n, part[n].shape[1:]) for n in sorted(part)) for part in (moving, constant))  # type: ignore[return-value]
+    return tuple(
+        tuple((n, part[n].shape[1:], part[n].dtype.name) for n in sorted(part))
+        for part in (moving, constant)
+    )  # type: ignore[return-value]
 
 
 def _flat_inputs(shapes: tuple[Shapes, Shapes], lanes: int) -> list[jax.ShapeDtypeStruct]:
-    sizes = (sum(math.prod(shape) for _, shape in part) for part in shapes)
+    sizes = (sum(math.prod(shape) for _, shape, _ in part) for part in shapes)
     return [jax.ShapeDtypeStruct((lanes, size), np.float64) for size in sizes]
 
 
@@ -172,7 +178,7 @@ def kernel(
                 for p in zip(found, own, strict=True)
             )
 
-        (width,) = dict(shapes[1])["rt"]
+        (width,) = next(shape for name, shape, _ in shapes[1] if name == "rt")
         blank = jnp.zeros((lanes, TOTALS)), jnp.zeros(moving.shape if gradient else (lanes, width))
         return jax.lax.fori_loop(0, count, step, blank)
 
