@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from jaxattn.fitting import columns
-from jaxattn.fitting.results import description
 from jaxattn.fitting.data.study import Study
+from jaxattn.fitting.results import description
 from jaxattn.tables.trials import Trials
 
 _FORMATS = {

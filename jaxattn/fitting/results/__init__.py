@@ -1,0 +1,1 @@
+"""What a fit gives: tables, predictions and files."""
