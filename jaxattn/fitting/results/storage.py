@@ -52,7 +52,6 @@ def _models(results: Results, frames: dict[str, Any]) -> list[dict[str, Any]]:
 
     entries: list[dict[str, Any]] = []
     for number, (name, study) in enumerate(results.studies.items()):
-        terms = {n: term for n, term in study.terms.items() if term.matrix is not None}
         entries.append(
             {
                 "name": name,
@@ -61,8 +60,9 @@ def _models(results: Results, frames: dict[str, Any]) -> list[dict[str, Any]]:
                 "common": study.model.common(),
                 "terms": {
                     n: {"fixed": t.fixed, "labels": t.labels, "table": table_of(t.matrix)}
-                    for n, t in terms.items()
-                },  # type: ignore[arg-type]
+                    for n, t in study.terms.items()
+                    if t.matrix is not None
+                },
                 "data": {key: table_of(array) for key, array in study.design.data.items()},
                 "links": None
                 if study.links is None
@@ -215,8 +215,8 @@ def common_fields(
             trials.group_of_trial, terms, data, trials.sign, trials.kept_times, position
         )
         links = entry["links"] and {
-            n: Support(*map(float, ends)) for n, ends in entry["links"].items()
-        }  # type: ignore[arg-type]
+            n: Support(float(lower), float(upper)) for n, (lower, upper) in entry["links"].items()
+        }
         studies[name] = Study(model, trials, chosen, design, links)
         optima[name] = Estimates(
             np.array(entry["status"], object), _arrays(frames[f"estimates-{number}"])
