@@ -150,12 +150,10 @@ def links(study: Study) -> dict[str, Support]:
 def _of_parameter(
     study: Study, parameter: Parameter, scales: Scales, held: Mapping[str, float]
 ) -> Iterator[Effect]:
-    name, usual, vector, bounds = (
-        parameter.name,
-        parameter.sought,
-        parameter.vector,
-        study.options.bounds,
-    )
+    name = parameter.name
+    usual = parameter.sought
+    vector = parameter.vector
+    bounds = study.options.bounds
     (_, labels, matrix), typical = study.terms[name], parameter.typical_value(scales)
     width = evaluated(parameter.prior_width, scales) or (
         1.0 if usual.link else 2 * parameter.natural_size(scales)
@@ -177,10 +175,8 @@ def _of_parameter(
         )
         return
     if vector:
-        alone, decay = (
-            ~np.resize(vector.hidden, len(labels)).astype(bool),
-            np.resize(vector.decay, len(labels)),
-        )
+        alone = ~np.resize(vector.hidden, len(labels)).astype(bool)
+        decay = np.resize(vector.decay, len(labels))
         centre = np.where(alone, typical, 0.0)
         scale = np.where(alone, width * vector.sizes, np.where(decay > 0, decay, _NO_DECAY) ** -0.5)
         prefix, terms = "", np.array([label.removeprefix(f"{name}.") for label in labels])

@@ -74,10 +74,8 @@ def leave_one_out(study: Study, run: Run, resolution: int) -> dict[str, float]:
 
 def replicated(study: Study, run: Run, indices: np.ndarray, seed: int) -> evaluation.Simulated:
     """Repeat the study at some draws. A time-out has the deadline as its time."""
-    end, size = (
-        study.trials.deadline or evaluation.patience(study),
-        max(_SIMULATED_AT_ONCE // study.trials.rt.size, 1),
-    )
+    end = study.trials.deadline or evaluation.patience(study)
+    size = max(_SIMULATED_AT_ONCE // study.trials.rt.size, 1)
     # Parts of one size share a compilation.
     parts = np.resize(indices, (count := -(-indices.size // size), -(-indices.size // count)))
     seeds = np.random.default_rng(seed).integers(2**62, size=count).tolist()

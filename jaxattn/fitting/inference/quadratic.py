@@ -128,10 +128,8 @@ def in_doubt(
 
 def agrees_with_profile(objective: Objective, optima: Optima, ends: np.ndarray) -> np.ndarray:
     """Say where the interval from the standard error is nearly the profile's."""
-    delta, level = (
-        uncertainty.delta_method(objective.layout, optima),
-        objective.study.options.level,
-    )
+    delta = uncertainty.delta_method(objective.layout, optima)
+    level = objective.study.options.level
     if (z := normal_quantile(level)) < _reach(objective):
         # A profile that stops short says nothing of the usual interval.
         return np.zeros(delta.errors.shape, bool)

@@ -125,10 +125,8 @@ class Layout:
         is_tied = self.shared[variable] and not self.shared[self.places.of[centre]].all()
         if is_tied or study.terms[name].matrix is not None or name in study.options.bounds:
             return
-        typical, matrix = (
-            evaluated(range_of.typical_centre, study.scales),
-            study.terms[centre].matrix,
-        )
+        typical = evaluated(range_of.typical_centre, study.scales)
+        matrix = study.terms[centre].matrix
         typical = np.full_like(typical, np.median(typical)) if self.shared[variable] else typical
         self.box.upper[:, variable] = 2 * INSIDE * typical / self.weights.sizes[:, variable]
         centres, counts = variables.extreme_trials(

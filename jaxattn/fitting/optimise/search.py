@@ -172,11 +172,9 @@ class Search:
 
     def _polish(self, kernel: Kernel, groups: np.ndarray, x: np.ndarray) -> optimiser.Minimum:
         loss, box = self._problems(kernel, groups)
-        idle, tolerance, shared = (
-            self.layout.idle(groups, x),
-            self.tolerance[groups],
-            self.layout.shared,
-        )
+        idle = self.layout.idle(groups, x)
+        tolerance = self.tolerance[groups]
+        shared = self.layout.shared
         x[idle] = box.lower[idle] = box.upper[idle] = 0
         pools, sizes = self.study.origin.pools[groups], self.study.sizes[groups]
         # A network's valleys are long and curved.

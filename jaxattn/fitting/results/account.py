@@ -77,10 +77,8 @@ def estimates(fits: Tables) -> Iterator[Grid]:
     One group's come with their standard errors. Several groups' come with their spread, which a
     typical standard error could be taken for.
     """
-    groups, by_model = (
-        len(fits.study.sizes),
-        dict(list(fits.table.groupby(fits.key, sort=False))),
-    )
+    groups = len(fits.study.sizes)
+    by_model = dict(list(fits.table.groupby(fits.key, sort=False)))
     title, intervals, over = "Estimates (standard errors)", fits.intervals, ""
     if groups > 1:
         title = f"Estimates over {groups:,} groups: median (lowest to highest)"

@@ -60,10 +60,8 @@ def new(study: Study, data: Data) -> Occasions:
     """Read new trials of the fitted groups, and evaluate the fit's formulas on them."""
     options, old = study.options, study.trials
     study.model.check_new_trials()
-    texts, covariates = (
-        study.model.formulas.values(),
-        (name for name, _ in study.model.reads.values()),
-    )
+    texts = study.model.formulas.values()
+    covariates = (name for name, _ in study.model.reads.values())
     mentioned = [name for text in texts for name in names_in(text, old.table.frame)]
     names = [*old.groups, *mentioned, *covariates, options.stimulus]
     required = {name: "trials" for name in names if name and name in old.table.frame}
@@ -158,10 +156,8 @@ def simulate(
     study: Study, estimates: Estimates, occasions: Occasions, seed: int, repeats: int
 ) -> pd.DataFrame:
     """Return the trials, `repeats` times over, with simulated responses."""
-    rows, end = (
-        _usable(study, estimates, occasions),
-        study.trials.deadline or evaluation.patience(study),
-    )
+    rows = _usable(study, estimates, occasions)
+    end = study.trials.deadline or evaluation.patience(study)
     rt, choice = evaluation.simulate_recorded(
         study, occasions.design.on(rows), estimates.values, seed, repeats, end
     )

@@ -196,10 +196,8 @@ def common_fields(
     index: Mapping[str, Any], frames: Mapping[str, pd.DataFrame], code: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Return the fields of `Results`, given the user's own code by the keyword that it came in."""
-    trials, chosen = (
-        _trials(index, frames),
-        options.Options(**index["options"], bounds=options.bounds(index["bounds"])),
-    )
+    trials = _trials(index, frames)
+    chosen = options.Options(**index["options"], bounds=options.bounds(index["bounds"]))
     array = functools.cache(lambda name: frames[name].get("value", frames[name]).to_numpy())
     studies, optima, predictions = {}, {}, {}
     for number, model in enumerate(catalogue.restore(index["models"], code)):
