@@ -15,7 +15,7 @@ from scipy import stats
 
 import jaxattn
 from jaxattn import bayes, ddm
-from jaxattn.bayes import approximation, diagnostics, effects
+from jaxattn.bayes import approximation, diagnostics, effects, predictive
 from jaxattn.bayes.hierarchy import Hierarchy
 from jaxattn.bayes.target import Target
 
@@ -149,6 +149,16 @@ def test_arviz_gets_each_trials_likelihood(alone):
     assert data.posterior["drift_term"].values.tolist() == ["value"]
     assert (arviz.loo(data, pointwise=True).pareto_k < 0.7).sum() == 40
     assert list(arviz.summary(data).index) == ["height", "drift[value]"]
+
+
+def test_leave_one_out_agrees_with_plain_importance_sampling(alone):
+    _, posterior = alone
+    each = posterior.to_arviz().log_likelihood["response"].values.reshape(-1, 40)
+    expected = -np.log(np.exp(-each).mean(0))
+    (run,) = posterior.runs.values()
+    found = predictive.leave_one_out(posterior.study, run, posterior.resolution)
+    assert_allclose(found["elpd_loo"], expected.sum(), atol=0.05)
+    assert found["influential"] == 0
 
 
 @pytest.mark.parametrize(
