@@ -251,7 +251,7 @@ def in_new_process(program, **environment):
 def test_several_devices_share_the_points_and_resume_what_one_began(tmp_path):
     program = f"""
 import sys
-sys.path.insert(0, {str(Path(__file__).parents[1])!r})
+sys.path[:0] = {list(map(str, Path(__file__).parents[:2]))!r}
 import jax, jaxattn, test_sweep
 from jaxattn.sweeping import running
 assert jax.local_device_count() == 3
