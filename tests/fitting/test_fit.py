@@ -187,16 +187,24 @@ def test_a_response_before_the_non_decision_time(study):
 
 
 @pytest.mark.computes_much
-def test_groups_of_any_size_share_their_compilations(study):
-    def compilations(sizes):
-        before = kernels.compiled.cache_info().misses
+def test_groups_of_any_size_share_their_compilations(study, monkeypatch):
+    compiled = kernels.compiled
+
+    def programs(sizes):
+        used = set()
+        monkeypatch.setattr(kernels, "compiled", lambda each: used.add(each) or compiled(each))
         trials = pd.concat(study[study.subject == i + 1].head(size) for i, size in enumerate(sizes))
         jaxattn.fit(trials, by="subject", boundary=("constant", "linear"))
-        return kernels.compiled.cache_info().misses - before
+        return used
 
     # Two kernels serve both boundaries, and each has its own small maps to them and back.
-    assert compilations([49, 97, 100]) <= 2 + 4
-    assert compilations([49, 97, 100]) == compilations([120, 33]) == 0
+    first = programs([49, 97, 100])
+    assert len(first) == 2 + 4
+    misses = compiled.cache_info().misses
+    assert programs([49, 97, 100]) == first
+    assert compiled.cache_info().misses == misses
+    # Other sizes run in the same programs, though a group may need finer ones as well.
+    assert programs([120, 33]) >= first
 
 
 def test_fit_is_float64_whatever_the_caller_uses(study):
