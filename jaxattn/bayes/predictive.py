@@ -28,6 +28,13 @@ def chosen(run: Run, indices: np.ndarray) -> dict[str, np.ndarray]:
     return {label: each[indices] for label, each in run.coefficients.items()}
 
 
+def _thinned(study: Study, run: Run, most_values: int) -> tuple[np.ndarray, int]:
+    """Return the draws, by chain, whose trials number about `most_values`, and their spacing."""
+    chains, draws = run.statistics["diverging"].shape
+    step = -(-chains * draws * study.trials.rt.size // most_values)
+    return np.arange(chains * draws).reshape(chains, draws)[:, ::step], step
+
+
 def pointwise(
     study: Study, coefficients: Mapping[str, np.ndarray], resolution: int
 ) -> Float[np.ndarray, "draw trial"]:
@@ -48,9 +55,8 @@ def leave_one_out(study: Study, run: Run, resolution: int) -> dict[str, float]:
 
     The method is that of Vehtari, Gelman and Gabry (2017), doi:10.1007/s11222-016-9696-4.
     """
-    (chains, draws), count = run.statistics["diverging"].shape, study.trials.rt.size
-    step = -(-chains * draws * count // (MOST_VALUES // 10))
-    indices = np.arange(chains * draws).reshape(chains, draws)[:, ::step]
+    count = study.trials.rt.size
+    indices, step = _thinned(study, run, MOST_VALUES // 10)
     values = pointwise(study, chosen(run, indices.ravel()), resolution).reshape(
         *indices.shape, count
     )
@@ -134,8 +140,7 @@ def for_arviz(study: Study, run: Run, log_likelihood: np.ndarray | None, predict
             {"response": (by_draw, log_likelihood.reshape(chains, draws, -1))}, sample | trial
         )
     if predicts:
-        step = -(-chains * draws * trials.rt.size // _MOST_REPLICATED)
-        indices = np.arange(chains * draws).reshape(chains, draws)[:, ::step]
+        indices, step = _thinned(study, run, _MOST_REPLICATED)
         rt, choice = (
             each.reshape(*indices.shape, -1)
             for each in replicated(study, run, indices.ravel(), study.options.seed)

@@ -154,7 +154,7 @@ class Declared(Specification):
 
     def responses(self, values: Values, resolution: int = _FOR_PREDICTIONS) -> Responses:
         values = jax.tree.map(jnp.asarray, dict(values))
-        tail = jnp.asarray(self.lapse_tail) if self.lapse_tail and self.has_lapses else None
+        tail = jnp.asarray(self.tail_in_use) if self.tail_in_use else None
         overlay = Overlay(
             values[NON_DECISION.name],
             values.get(LAPSE.name, jnp.zeros(())),

@@ -81,6 +81,11 @@ class Timed:
         return self.fixed(LAPSE.name) != 0
 
     @property
+    def tail_in_use(self) -> float:
+        """The lapses' tail, or 0 if there are no lapses, which spares its terms."""
+        return self.lapse_tail * self.has_lapses
+
+    @property
     def has_range(self) -> bool:
         return NON_DECISION_RANGE.name in self.settings
 

@@ -43,6 +43,7 @@ class Family:
 
     # Whether evidence is reported in the units of the drift's covariate.
     sets_unit: ClassVar[bool] = False
+    noise_ratio: ClassVar[float] = 1.0  # of the evidence's noise to the noise that is reported
     summaries: ClassVar[Values] = {}  # other estimates that the table shows, with their supports
 
     def __repr__(self) -> str:

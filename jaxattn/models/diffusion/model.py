@@ -207,10 +207,7 @@ class Diffusion(Specification):
 
     def _boundary(self, values: Values) -> tuple[Any, Any]:
         """Return the boundary, and the noise of the evidence."""
-        # The optimal rule's noise is that of each of two signals.
-        return self.family.build(values), values["noise"] * (
-            np.sqrt(2) if self.family.sets_unit else 1
-        )
+        return self.family.build(values), values["noise"] * self.family.noise_ratio
 
     def distribution(self, values: Values, resolution: int) -> ddm.DDM:
         drift = self.drift.build(values) if self.drift else values["drift"]
@@ -218,8 +215,7 @@ class Diffusion(Specification):
         drift = ddm.Leaky(drift, values["leak"]) if "leak" in values else drift
         boundary, noise = self._boundary(values)
         rest = {name: values[name] for name in _PASSED_ON if name in values} | {"noise": noise}
-        tail = self.lapse_tail * self.has_lapses
-        return ddm.DDM(drift, boundary, resolution=resolution, lapse_tail=tail, **rest)
+        return ddm.DDM(drift, boundary, resolution=resolution, lapse_tail=self.tail_in_use, **rest)
 
     def log_likelihood(
         self,
@@ -270,7 +266,7 @@ class Diffusion(Specification):
         shared = {name: value[0] for name, value in values.items()}
         travelled = np.outer([-1, 1], self.family.heights(shared, t)) - shared["start"]
         by_trial = {name: value[:, None, None] for name, value in values.items() if value.ndim == 1}
-        by_trial["noise"] = by_trial["noise"] * (np.sqrt(2) if self.family.sets_unit else 1)
+        by_trial["noise"] = by_trial["noise"] * self.family.noise_ratio
         return shortcut.response_cdf(by_trial, t, log_densities, travelled, self.lapse_tail)
 
     def curve(self, values: Values, t: np.ndarray) -> np.ndarray:
@@ -278,7 +274,7 @@ class Diffusion(Specification):
         heights = self.family.heights(values, t)
         if not self.family.sets_unit:
             return heights
-        return heights * self.settings["noise"] / (np.sqrt(2) * values["noise"])
+        return heights * self.settings["noise"] / (self.family.noise_ratio * values["noise"])
 
     # Its search and its results
 
@@ -329,7 +325,7 @@ class Diffusion(Specification):
         guesses, unit = self._direct_guesses(summary)
         for guess in guesses if self.family.sets_unit else ():
             guess |= {name: guess[name] / unit for name in ("noise", "drift_sd", "start_range")}
-            guess["noise"] /= np.sqrt(2)
+            guess["noise"] /= self.family.noise_ratio
             if "drift" in guess:
                 guess["drift"] = guess["drift"]._replace(y=guess["drift"].y / unit)
         return guesses
@@ -343,7 +339,7 @@ class Diffusion(Specification):
             del found["noise"]
             found[label] = 1.0
         elif self.family.sets_unit:
-            found["noise"] /= np.sqrt(2)
+            found["noise"] /= self.family.noise_ratio
         return found
 
     def derived(self, estimates: Values) -> dict[str, Any]:
@@ -397,9 +393,7 @@ class Searched(Diffusion):
             if self.has_twin
             else self.family.kernel_name
         )
-        return repr(
-            (shape, self.drift, self.has_gaze, self.simulates, self.lapse_tail * self.has_lapses)
-        )
+        return repr((shape, self.drift, self.has_gaze, self.simulates, self.tail_in_use))
 
     def constants(self, scales: Scales) -> dict[str, np.ndarray]:
         return super().constants(scales) | {f"unit {n}": getattr(scales, n) for n in _UNITS}
@@ -421,9 +415,8 @@ class Searched(Diffusion):
             return self.family.kernel_boundary(values), values["noise"]
         first, second = (NAMED[n].boundary for n in sorted([self.family.name, self.family.twin]))
         g, h = self.family.listed(values)
-        return _searched.EitherPower.of(first, second, values["is_second"] > 0, g, h), values[
-            "noise"
-        ]
+        either = _searched.EitherPower.of(first, second, values["is_second"] > 0, g, h)
+        return either, values["noise"]
 
     def initial(self, summary: Any) -> Sequence[Values]:
         if self.direct:
@@ -444,5 +437,5 @@ class Searched(Diffusion):
             for label in coefficients:
                 if label.partition("[")[0] in IN_EVIDENCE_UNITS:
                     found[label] = found[label] / unit
-            found["noise"] = found["noise"] / np.sqrt(2)
+            found["noise"] = found["noise"] / self.family.noise_ratio
         return found

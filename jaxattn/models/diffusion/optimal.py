@@ -46,6 +46,7 @@ def _curve(t: Any, scale: Any, pace: Any, cube: Any) -> Any:
 
 class _OptimalFamily(Family):
     sets_unit: ClassVar[bool] = True
+    noise_ratio = np.sqrt(2)  # the rule's noise is that of each of two signals
 
     def report(self, coordinates: Values, scales: Scales, unit: Any) -> dict[str, Any]:
         scale, pace, cube = _fields_at(self.listed(coordinates), scales, np)
@@ -75,7 +76,7 @@ class _OptimalFamily(Family):
 
     def kernel_values(self, values: Values, unit: Any) -> dict[str, Any]:
         fitted = {name: values[name] * unit for name in self.names}
-        fields = _fields(fitted | {"noise": values["noise"] / np.sqrt(2)})
+        fields = _fields(fitted | {"noise": values["noise"] / self.noise_ratio})
         return dict(zip(_FIELDS, fields, strict=True))
 
     def kernel_values_at(self, coordinates: Values, scales: Scales, xp: Any) -> dict[str, Any]:
