@@ -1,52 +1,38 @@
 """Run every benchmark, and print one table."""
 
 import argparse
+import importlib
 import os
+from types import ModuleType
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
 
-from benchmarks import (
-    attention,
-    attention_survey,
-    collapse,
-    coverage,
-    ddm_fit,
-    deadline,
-    densities,
-    gaze,
-    harness,
-    hierarchical,
-    learning,
-    reading,
-    recovery,
-    starts,
-    stopping,
-    sweep,
-)
+from benchmarks import harness
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--quick", action="store_true", help="only what takes under a minute")
-SUBJECTS = {
-    "ddm": ddm_fit,
-    "reading": reading,
-    "densities": densities,
-    "gaze": gaze,
-    "collapse": collapse,
-    "coverage": coverage,
-    "starts": starts,
-    "recovery": recovery,
-    "hierarchical": hierarchical,
-    "stopping": stopping,
-    "attention": attention,
-    "attention-survey": attention_survey,
-    "learning": learning,
-    "deadline": deadline,
-    "sweep": sweep,
-}
-parser.add_argument("--only", choices=SUBJECTS, help="one subject")
+SUBJECTS = (
+    *("ddm", "reading", "densities", "gaze", "collapse", "coverage", "starts", "recovery"),
+    *("hierarchical", "stopping", "attention", "attention-survey", "learning", "deadline", "sweep"),
+)
+alone = parser.add_mutually_exclusive_group()
+alone.add_argument("--only", choices=SUBJECTS, help="one subject")
+alone.add_argument(
+    "--accelerator", action="store_true", help="check JAX's device, and time it beside the CPU"
+)
 options = parser.parse_args()
 jax.config.update("jax_enable_x64", True)
-chosen = [module for name, module in SUBJECTS.items() if options.only in (None, name)]
-harness.show([row for module in chosen for row in module.rows(options.quick)])
+
+
+def module(subject: str) -> ModuleType:
+    """Import a subject only if it runs, since it may need packages that the others do not."""
+    name = "ddm_fit" if subject == "ddm" else subject.replace("-", "_")
+    return importlib.import_module(f"benchmarks.{name}")
+
+
+if options.accelerator:
+    raise SystemExit(module("accelerator").main(options.quick))
+chosen = [module(subject) for subject in SUBJECTS if options.only in (None, subject)]
+harness.show([row for each in chosen for row in each.rows(options.quick)])

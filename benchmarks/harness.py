@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -85,7 +85,7 @@ def hardware() -> str:
     )
 
 
-def _time(seconds: float | None) -> str:
+def duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
     if seconds < 1e-4:
@@ -93,12 +93,19 @@ def _time(seconds: float | None) -> str:
     return f"{seconds:.1f} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
 
 
-def show(rows: Sequence[Row]) -> None:
-    table = Table("Work", "Time", "Compiling", "Peak memory", "Error", "Target", box=box.MARKDOWN)
+def show_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(*columns, box=box.MARKDOWN)
     for row in rows:
+        table.add_row(*row)
+    Console(width=200, markup=False).print(title, table)
+
+
+def show(rows: Sequence[Row]) -> None:
+    def cells(row: Row) -> list[str]:
         memory = "" if row.peak_bytes is None else f"{row.peak_bytes / 1e9:.2f} GB"
         error = "" if row.error is None else f"{row.error:.0e}"
-        table.add_row(
-            row.work, _time(row.seconds), _time(row.compiling), memory, error, row.verdict
-        )
-    Console(width=200, markup=False).print(hardware(), table)
+        times = duration(row.seconds), duration(row.compiling)
+        return [row.work, *times, memory, error, row.verdict]
+
+    columns = "Work", "Time", "Compiling", "Peak memory", "Error", "Target"
+    show_table(hardware(), columns, map(cells, rows))

@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.harness import Row, missing, once, verdict
 from jaxattn.fitting.data import preparation
-from jaxattn.fitting.optimise import objective
+from jaxattn.fitting.optimise import lanes, objective
 from jaxattn.fitting.optimise.layout import Layout
 from jaxattn.fitting.optimise.search import search
 from jaxattn.models.diffusion.boundaries import DEFAULT_BOUNDARIES
@@ -45,7 +45,7 @@ STUDIES: list[tuple[str, dict[str, Any]]] = [
 
 def _maxima(file: Path, options: dict[str, Any]) -> np.ndarray:
     studies = preparation.studies(file, options)
-    with objective.workers() as workers:
+    with lanes.workers() as workers:
         layouts = [Layout(study, studies) for study in studies]
         found = [search(objective.Objective(layout, workers)).run() for layout in layouts]
     return np.concatenate(

@@ -155,7 +155,7 @@ def _perform(name: str, version: str, task: bytes) -> bytes:
         complaint = _other_version(worker.address, jaxattn.__version__, version)
         raise InputError(f"--scheduler: {complaint}.")
     parcel = worker.plugins[name]
-    with jax.enable_x64(True):
+    with devices.Placement.for_float64().active():
         with _UNPACKING:
             if parcel.packed:
                 parcel.content, parcel.packed = pickle.loads(parcel.packed), b""

@@ -32,7 +32,8 @@ def run(table: Data, options: Mapping[str, Any]) -> Results:
     out, progress = asked["out"] and Path(asked["out"]), asked["progress"] or (lambda *_: None)
     if asked["method"] == "bayes":
         return _bayes().hierarchical.run(table, options, out, progress)
-    return running.fit(preparation.studies(table, options), asked["scheduler"], out, progress)
+    studies = preparation.studies(table, options)
+    return running.fit(studies, asked["scheduler"], out, progress, bool(asked["float32"]))
 
 
 @keywords.documented

@@ -99,6 +99,8 @@ def chunked_map(function: Callable[..., Tree], arguments: tuple[Tree, ...], chun
         return jax.tree.map(lambda leaf: leaf[None], result)
     if count <= chunk:
         return jax.vmap(function)(*arguments)
+    if chunk == 1:
+        return lax.map(jax.checkpoint(lambda one: function(*one)), arguments)
     chunks = -(-count // chunk)
     size = -(-count // chunks)
 
@@ -109,6 +111,29 @@ def chunked_map(function: Callable[..., Tree], arguments: tuple[Tree, ...], chun
     one_chunk = jax.checkpoint(lambda some: jax.vmap(function)(*some))
     results = lax.map(one_chunk, jax.tree.map(split, arguments))
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
+
+
+def map_elements(function: Callable[[Tree], Tree], arrays: Tree, chunk: int) -> Tree:
+    """Apply an elementwise function to arrays that broadcast, `chunk` elements at a time."""
+    shape = common_shape(arrays)
+    if (count := math.prod(shape)) <= chunk:
+        return function(arrays)
+    size = -(-count // -(-count // chunk))
+    leaves, tree = jax.tree.flatten(arrays)
+
+    def split(leaf: Array) -> Array:
+        flat = jnp.broadcast_to(leaf, shape).ravel()
+        return jnp.pad(flat, (0, -count % size), mode="edge").reshape(-1, size)
+
+    def one_chunk(parts: list[Array | None]) -> Tree:
+        pairs = zip(leaves, parts, strict=True)
+        own = [jnp.reshape(leaf, ()) if part is None else part for leaf, part in pairs]
+        return function(jax.tree.unflatten(tree, own))
+
+    # What all the elements share stays one number.
+    parts = [split(leaf) if jnp.size(leaf) > 1 else None for leaf in leaves]
+    results = lax.map(jax.checkpoint(one_chunk), parts)
+    return jax.tree.map(lambda leaf: leaf.ravel()[:count].reshape(shape), results)
 
 
 def map_scalars(

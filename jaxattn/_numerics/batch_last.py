@@ -11,15 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxattn._numerics import batching
 from jaxattn._numerics.arrays import Tree
 
 _MOST_UNROLLED, _BLOCK = 12, 64
 
 
 def chunk_size(matrix_size: int) -> int:
-    """Return how many problems fit a CPU's cache, or fill an accelerator."""
-    entries = 1 << 12 if jax.default_backend() == "cpu" else 1 << 23
-    return max(entries // (matrix_size**2 + 16), 8 if matrix_size <= _BLOCK else 1)
+    """Return how many problems with matrices of this size run at once."""
+    most = batching.at_once(batching.PRIOR_ENTRY, matrix_size**2 + 16)
+    return max(most, 8 if matrix_size <= _BLOCK else 1)
 
 
 def over_batch(

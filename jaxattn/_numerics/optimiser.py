@@ -6,19 +6,22 @@ Steps are projected onto the box, so a limit is reached exactly. Variables shoul
 to curvatures of order one.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
+
+from jaxattn._numerics import batching
 
 # Given problem numbers and a point for each, return values and gradients. NaN is infeasible.
 Objective = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 Hessians = Callable[..., np.ndarray]  # with the arguments of `difference_hessians`
 
 _LBFGS = optax.scale_by_lbfgs(memory_size=10)
-_PROBLEMS_AT_ONCE = 64
 _LONGEST_STEP, _SHORTEST_STEP = 1.5, 1e-11
 _SAME_BASIN = 0.02
 _DIFFERENCE_STEP, _WIDE_STEP = 1e-5, 2e-3
@@ -58,34 +61,44 @@ def _evaluate(
 
 
 @jax.jit
-def _lbfgs_update(gradient: Any, state: Any, x: Any) -> Any:
-    return jax.vmap(_LBFGS.update)(gradient, state, x)
+def _lbfgs_update(state: Any, request: Any) -> Any:
+    """Advance some problems. A row has a point, its gradient, and whether to move and to forget."""
+
+    def one(state: Any, request: Any) -> Any:
+        x, gradient = jnp.split(request[:-2], 2)
+        state = jax.tree.map(lambda leaf: jnp.where(request[-1] > 0, 0, leaf), state)
+        step, after = _LBFGS.update(gradient, state, x)
+        return step, jax.tree.map(functools.partial(jnp.where, request[-2] > 0), after, state)
+
+    return jax.vmap(one)(state, request)
 
 
 class _Memory:
-    """The L-BFGS state of every problem, padded so that one compilation serves most uses."""
+    """The L-BFGS state of every problem. It stays on the device, in batches of few shapes."""
 
     def __init__(self, count: int, size: int) -> None:
         self.size, self.padded = size, -(-size // 8) * 8
+        self.batch, self.forgets = batching.problems_at_once(count), np.zeros(count, bool)
         shapes = jax.eval_shape(_LBFGS.init, np.zeros(self.padded))
-        self.state = jax.tree.map(lambda leaf: np.zeros((count, *leaf.shape), leaf.dtype), shapes)
+        blank = jax.tree.map(lambda leaf: np.zeros((self.batch, *leaf.shape), leaf.dtype), shapes)
+        self.states = [blank] * -(-count // self.batch)
 
     def forget(self, rows: np.ndarray) -> None:
-        for leaf in jax.tree.leaves(self.state):
-            leaf[rows] = 0
+        self.forgets[rows] = True
 
     def direction(self, rows: np.ndarray, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        point = np.zeros((2, rows.size, self.padded))
-        point[..., : self.size] = x, gradient
+        """Return the next directions of some problems, which are in order."""
         result = np.empty_like(x)
-        for first in range(0, rows.size, _PROBLEMS_AT_ONCE):
-            own = np.arange(first, min(first + _PROBLEMS_AT_ONCE, rows.size))
-            filled = np.resize(own, _PROBLEMS_AT_ONCE)
-            state = jax.tree.map(lambda leaf, filled=filled: leaf[rows[filled]], self.state)
-            step, state = _lbfgs_update(point[1, filled], state, point[0, filled])
-            result[own] = -np.asarray(step)[: own.size, : self.size]
-            for old, new in zip(jax.tree.leaves(self.state), jax.tree.leaves(state), strict=True):
-                old[rows[own]] = np.asarray(new)[: own.size]
+        batches, firsts = np.unique(rows // self.batch, return_index=True)
+        for batch, first, last in zip(batches, firsts, [*firsts[1:], rows.size], strict=False):
+            own, lanes = slice(first, last), rows[first:last] % self.batch
+            request = np.zeros((self.batch, 2 * self.padded + 2))
+            request[lanes, : self.size] = x[own]
+            request[lanes, self.padded : self.padded + self.size] = gradient[own]
+            request[lanes, -2], request[lanes, -1] = 1, self.forgets[rows[own]]
+            step, self.states[batch] = _lbfgs_update(self.states[batch], request)
+            result[own] = -np.asarray(step)[lanes, : self.size]
+        self.forgets[rows] = False
         return result
 
 

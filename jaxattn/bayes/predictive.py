@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 from jaxtyping import Float
 
-from jaxattn._numerics import devices
+from jaxattn._numerics import batching, devices
 from jaxattn.bayes.run import SAMPLE, Run, group_axis
 from jaxattn.bayes.sampling import compiled, in_threads
 from jaxattn.fitting import evaluation
@@ -21,7 +21,7 @@ from jaxattn.fitting.likelihood import Likelihood, by_parameter
 from jaxattn.tables import cells
 
 MOST_VALUES = 250_000_000  # of draws times trials
-_MOST_REPLICATED, _SIMULATED_AT_ONCE = 5_000_000, 250_000
+_MOST_REPLICATED = 5_000_000
 
 
 def chosen(run: Run, indices: np.ndarray) -> dict[str, np.ndarray]:
@@ -81,7 +81,7 @@ def leave_one_out(study: Study, run: Run, resolution: int) -> dict[str, float]:
 def replicated(study: Study, run: Run, indices: np.ndarray, seed: int) -> evaluation.Simulated:
     """Repeat the study at some draws. A time-out has the deadline as its time."""
     end = study.trials.deadline or evaluation.patience(study)
-    size = max(_SIMULATED_AT_ONCE // study.trials.rt.size, 1)
+    size = batching.at_once(batching.RESAMPLED_TRIAL, study.trials.rt.size)
     # Parts of one size share a compilation.
     parts = np.resize(indices, (count := -(-indices.size // size), -(-indices.size // count)))
     seeds = np.random.default_rng(seed).integers(2**62, size=count).tolist()

@@ -1,4 +1,4 @@
-"""NumPyro's NUTS in our coordinates, with a chain on each core.
+"""NumPyro's NUTS in our coordinates, with a chain on each core, or one batch on an accelerator.
 
 NUTS is that of Hoffman and Gelman (2014), with their dual averaging of the step size. The
 coordinates take the place of a mass matrix. The chains tune them together in the warm-up, and end
@@ -6,6 +6,7 @@ it with one step size.
 """
 
 import functools
+import operator
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from jax import Array, lax
 from numpyro.infer.hmc import HMCState, hmc
 from numpyro.infer.util import ParamInfo
 
-from jaxattn._numerics.devices import cores
+from jaxattn._numerics import devices
 from jaxattn.bayes import approximation
 from jaxattn.bayes.hierarchy import Hierarchy, Point, Reparameterisation
 from jaxattn.bayes.target import Target
@@ -27,7 +28,7 @@ from jaxattn.tables.table import InputError
 
 _MOST_DEPTH = 9
 _WINDOW_ENDS = (0.075, 0.375, 0.75)  # shares of the warm-up: to settle, to refit and to bend
-_DRAWS_AT_ONCE = 25
+_DRAWS_PER_REPORT = 25
 
 
 class Draws(NamedTuple):
@@ -54,11 +55,13 @@ class Draws(NamedTuple):
 def in_threads(function: Callable[..., Any], items: Iterable[Any]) -> list[Any]:
     """Map a function in float64 on all cores. An interruption drops what has not begun."""
 
+    placement = devices.Placement.for_float64()
+
     def run(item: Any) -> Any:
-        with jax.enable_x64(True):
+        with placement.active():
             return function(item)
 
-    with ThreadPoolExecutor(cores()) as pool:
+    with ThreadPoolExecutor(devices.cores()) as pool:
         return list(pool.map(run, items))
 
 
@@ -80,6 +83,7 @@ class Chains:
         self, hierarchy: Hierarchy, target: Target, count: int, warmup: int, acceptance: float
     ) -> None:
         self._hierarchy, self._target, self._warmup = hierarchy, target, warmup
+        self._is_batched = devices.on_accelerator()
         blank, zeros = approximation.blank(hierarchy), np.zeros(hierarchy.size)
         initial, sample = hmc(potential_fn_gen=self._potential_in, algo="NUTS")
         state = initial(
@@ -109,7 +113,12 @@ class Chains:
             )
 
         def prepare_transition() -> None:
-            self._transition = compiled(transition, state, blank, target.packed)
+            if self._is_batched:
+                every = jax.vmap(transition, (0, None, None))
+                states = joined([state] * count, np.stack, 0)
+                self._transition = compiled(every, states, blank, target.packed)
+            else:
+                self._transition = compiled(transition, state, blank, target.packed)
 
         target.totals.trace(blank.slope, target.packed)
         in_threads(lambda prepare: prepare(), (prepare_coordinates, prepare_transition))
@@ -156,19 +165,27 @@ class Chains:
             f"could give these trials. {ALLOW_LAPSES}"
         )
 
-    def _advance(self, count: int, chain: int) -> Draws:
+    def _advance(self, count: int, state: HMCState) -> list[Draws]:
+        """Take draws from one chain, or from a batch of them."""
         draws = []
         for _ in range(count):
-            draws.append(
-                self._transition(self._states[chain], self._coordinates, self._target.packed)
-            )
-            self._states[chain] = draws[-1].states
-        return joined(draws, np.stack, 0)
+            draws.append(self._transition(state, self._coordinates, self._target.packed))
+            state = draws[-1].states
+        return draws
 
     def draw(self, count: int) -> Draws:
         """Take this many more draws from each chain, or fewer, so that progress shows."""
-        advance = functools.partial(self._advance, min(count, _DRAWS_AT_ONCE))
-        return joined(in_threads(advance, range(len(self._states))), np.stack, 0)
+        advance = functools.partial(self._advance, min(count, _DRAWS_PER_REPORT))
+        if self._is_batched:
+            draws = joined(advance(joined(self._states, np.stack, 0)), np.stack)
+        else:
+            chains = in_threads(advance, self._states)
+            draws = joined([joined(chain, np.stack, 0) for chain in chains], np.stack, 0)
+        self._states = [
+            jax.tree.map(operator.itemgetter((chain, -1)), draws.states)
+            for chain in range(len(self._states))
+        ]
+        return draws
 
     def scale_step(self, factor: float) -> None:
         """Give all the chains a multiple of their geometric mean step size."""

@@ -90,12 +90,15 @@ def _private_cache() -> Path | None:
 
 
 def configure_jax(no_cache: bool) -> None:
-    """Turn on float64 and, unless refused, the cache of compiled code."""
+    """Turn on float64, on the CPU if the device has none, and the cache of compiled code."""
     import jax
 
+    from jaxattn._numerics import devices
     from jaxattn.fitting import cache
 
     jax.config.update("jax_enable_x64", True)
+    if devices.lacks_float64():
+        jax.config.update("jax_default_device", devices.cpu())
     given = jax.config.values["jax_compilation_cache_dir"]
     folder = None if no_cache else given or _private_cache()
     jax.config.update("jax_enable_compilation_cache", folder is not None)

@@ -34,6 +34,8 @@ def command(
     A VALUE is a number (fixed), "free", or a formula such as "0 + coherence". If a fit is stopped,
     the same command resumes it.
     """
+    import jax
+
     from jaxattn import workflow
     from jaxattn.cli import display
     from jaxattn.report.files import OUTPUT_FILES, save
@@ -45,7 +47,8 @@ def command(
             return
         check_destination(out, OUTPUT_FILES, overwrite)
         configure_jax(no_cache)
-        with display.showing_progress() as progress:
+        # A fit can use a device with no float64, which other commands have left by now.
+        with display.showing_progress() as progress, jax.default_device(None):
             fits = workflow.run(files, asked | {"out": out, "progress": progress})
         # The report comes even if saving fails, and saving even if nobody reads the report.
         try:

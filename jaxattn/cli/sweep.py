@@ -32,9 +32,8 @@ def command(
     no_cache: NoCache = False,
 ) -> None:
     """Solve attention, boundary or deadline problems at many points. Run it again to resume."""
-    import jax
-
     from jaxattn import cluster
+    from jaxattn._numerics.devices import Placement
     from jaxattn.cli import display, sweep_running
     from jaxattn.cli.sweep_kinds import KINDS
     from jaxattn.tables import toml_files
@@ -43,7 +42,9 @@ def command(
         settings = toml_files.read(file)
         sweep_running.check_destination(out, overwrite)
         configure_jax(no_cache)
-        stack.enter_context(jax.enable_x64(not float32))
+        if float32:
+            # On JAX's own device, which may have no float64.
+            stack.enter_context(Placement(None, False).active())
         job = KINDS[settings.choice("kind", KINDS)](settings)
         client = None if scheduler is None else stack.enter_context(cluster.connected(scheduler))
         for note in job.notes:

@@ -4,6 +4,7 @@ Solving is compiled apart from the queries, so a new method or a new number of t
 not compile the solver again.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxattn._numerics import batching
 from jaxattn._numerics.arrays import (
     Tree,
     cast,
@@ -20,6 +22,7 @@ from jaxattn._numerics.arrays import (
     common_dtype,
     common_shape,
     is_floating,
+    map_elements,
     map_scalars,
 )
 from jaxattn._numerics.boundary import Boundary, BoundaryFunction
@@ -39,15 +42,13 @@ from jaxattn._numerics.lapses import Overlay
 from jaxattn.ddm import _responses
 from jaxattn.ddm._parameters import Parameters, Same
 from jaxattn.ddm._process import is_valid
-from jaxattn.ddm._steady import curved
+from jaxattn.ddm._steady import curved, variability
 from jaxattn.ddm._steady.distribution import DecisionTimes, shared_edges
 from jaxattn.ddm._steady.passage import Passage
 from jaxattn.ddm._steady.variability import GirsanovFactor
 from jaxattn.ddm._user_boundary import UserBoundary
 
 _HIGHEST_AUTOMATIC_RESOLUTION = 4
-_SOLVES_AT_ONCE = 32
-_DRIFTS_AT_ONCE = 256
 _SIZES = ("non_decision", "non_decision_range", "drift_sd")
 
 
@@ -153,8 +154,27 @@ class _Solved(NamedTuple):
         solution = jax.tree.map(lambda leaf: leaf[0], self.solutions)
         return self.geometry.passage(self.geometry.batched(), solution, self.resolution)
 
-    def for_each(self, function: Callable[[Passage, Tree], Tree], rest: Tree) -> Tree:
-        """Apply `function` to each solution and the elements of `rest` that go with it."""
+    @property
+    def start_nodes(self) -> int:
+        has_range = self.model.start_range is not None
+        return variability.START_NODES * self.resolution if has_range else 1
+
+    @property
+    def nodes(self) -> int:
+        """About how many densities are averaged for one response."""
+        has_range = self.model.non_decision_range is not None
+        return self.start_nodes * (variability.DELAY_NODES * self.resolution if has_range else 1)
+
+    def per_solve(self, tree: Tree) -> int:
+        """Return how many elements of these arrays go with one solution."""
+        batched = self.geometry.batched()
+        return math.prod(common_shape((batched, tree))) // max(math.prod(common_shape(batched)), 1)
+
+    def for_each(self, function: Callable[[Passage, Tree], Tree], rest: Tree, most: int) -> Tree:
+        """Apply `function` to each solution and the elements of `rest` that go with it.
+
+        `most` is how many solutions the function's own work allows at once.
+        """
         batched = self.geometry.batched()
         shape = common_shape(batched)
 
@@ -164,7 +184,9 @@ class _Solved(NamedTuple):
             return function(self.geometry.passage(element, solution, self.resolution), rest)
 
         indices = jnp.arange(np.prod(shape, dtype=int)).reshape(shape)
-        return map_scalars(one, (batched, indices), rest, _SOLVES_AT_ONCE)
+        return map_scalars(
+            one, (batched, indices), rest, min(most, batching.at_once(batching.SOLVE))
+        )
 
 
 class Outcome(NamedTuple):
@@ -192,17 +214,24 @@ def log_density(solved: _Solved, rt: Array, choice: Array, coarse: bool = False)
         choice,
     )
 
+    most = batching.at_once(batching.DENSITY, solved.nodes)
+
     def evaluate(passage: Passage, trials: Tree) -> Estimate:
         drift, overlay, rt, choice = trials
         passage = passage._replace(coarse=coarse)
         return _responses.log_density(passage, drift, overlay, rt, choice, solved.lapses)
 
+    def straight(arrays: Tree) -> Estimate:
+        return evaluate(geometry.passage(arrays[0], None, solved.resolution), arrays[1])
+
+    def for_solve(passage: Passage, trials: Tree) -> Estimate:
+        return map_elements(lambda some: evaluate(passage, some), trials, most)
+
     if solved.solutions is None:
-        value, error = evaluate(
-            geometry.passage(geometry.batched(), None, solved.resolution), trials
-        )
+        value, error = map_elements(straight, (geometry.batched(), trials), most)
     else:
-        value, error = solved.for_each(evaluate, trials)
+        solves = max(most // max(solved.per_solve(trials), 1), 1)
+        value, error = solved.for_each(for_solve, trials, solves)
     strain = error / tolerance(rt.dtype, jnp.abs(jnp.nan_to_num(value)))
     return Outcome(jnp.where(missing, jnp.nan, value), strain)
 
@@ -220,6 +249,8 @@ def integrated(
     own_solve = aligned(solved.geometry.batched())
     shape_per_solve = [size if own == 1 else 1 for size, own in zip(shape, own_solve, strict=True)]
 
+    drifts_at_once = batching.at_once(batching.DISTRIBUTION, solved.start_nodes * solved.resolution)
+
     def for_solve(passage: Passage, flat: Tree) -> Outcome:
         # Restore the axes that flattening merged, so that each drift is integrated only once.
         drifts, rest = jax.tree.map(lambda leaf: leaf.reshape(shape_per_solve), flat)
@@ -234,9 +265,10 @@ def integrated(
             strain = (times.error + error) / tolerance(drift.mean.dtype, 0.0)
             return Outcome(result, jnp.broadcast_to(strain, common_shape(rest)))
 
-        return jax.tree.map(jnp.ravel, map_scalars(for_drift, drifts, rest, _DRIFTS_AT_ONCE))
+        return jax.tree.map(jnp.ravel, map_scalars(for_drift, drifts, rest, drifts_at_once))
 
-    return solved.for_each(for_solve, (drift, rest))
+    solves = max(drifts_at_once // max(solved.per_solve(drift), 1), 1)
+    return solved.for_each(for_solve, (drift, rest), solves)
 
 
 @eqx.filter_jit
@@ -255,7 +287,7 @@ def _solve(
         from_one = jax.checkpoint(lambda z: curved.solve(passage.boundary, z, False, resolution))
         return jax.lax.map(from_one, passage.starts())
 
-    return chunked_map(solve, (flat,), max(_SOLVES_AT_ONCE // cost, 1))
+    return chunked_map(solve, (flat,), batching.at_once(batching.SOLVE, cost))
 
 
 @eqx.filter_jit

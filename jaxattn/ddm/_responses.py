@@ -9,7 +9,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxattn._numerics import draws
+from jaxattn._numerics import batching, draws
 from jaxattn._numerics.arrays import chunked_map, common_shape, frozen
 from jaxattn._numerics.checks import spoil
 from jaxattn._numerics.estimate import Estimate
@@ -22,7 +22,6 @@ from jaxattn.ddm._steady.variability import GirsanovFactor
 
 EITHER = 2
 UNDECIDED = -1
-_DRAWS_AT_ONCE = 8192  # so that the work stays in the cache
 
 
 def is_missing(rt: Array, choice: Array) -> Array:
@@ -203,7 +202,7 @@ def sample(
         return time, upper.astype(jnp.float32)
 
     when = draws.fine_uniform(draws.words(seed, trial, 0), dtype)
-    decision_time, upper = chunked_map(decide, (when,), _DRAWS_AT_ONCE)
+    decision_time, upper = chunked_map(decide, (when,), batching.at_once(batching.DRAW))
     kind, which = draws.uniforms(seed, trial, 1, dtype)
     is_lapse = kind < lapse
     never = kind > 1 - (1 - lapse) * fixed.undecided

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxattn._numerics import draws
+from jaxattn._numerics import batching, draws
 from jaxattn._numerics.arrays import Tree, cast, chunked_map, common_dtype
 from jaxattn._numerics.checks import spoil, whole_number
 from jaxattn._numerics.estimate import Estimate
@@ -21,7 +21,7 @@ from jaxattn.ddm._process import Process, is_valid, with_fresh_functions
 from jaxattn.ddm.model import DDM
 
 STEPS = 32
-_FEWEST_PATHS = 8
+_FEWEST_PATHS, _PATHS_IN_BATCH = 8, 1024
 # With one weight far above the rest the standard error is near 1, whatever the true error.
 _WORST_ERROR = 0.5
 
@@ -44,8 +44,7 @@ def estimate(seed: Array, model: DDM, rt: Array, choice: Array, paths: int, step
     process = Process.of(model).without(unusable)
     rt = jnp.where(missing | unusable, -1, rt)
     side = jnp.where(choice == 1, 1, -1).astype(rt.dtype)
-    lanes = 2048 if jax.default_backend() == "cpu" else 1 << 19
-    batches = -(-paths // min(lanes, 1024))
+    batches = -(-paths // _PATHS_IN_BATCH)
     size = -(-paths // batches)
     by_trial = _parts.flattened((process.by_trial(), rt - model.non_decision, side), shape)
 
@@ -55,8 +54,9 @@ def estimate(seed: Array, model: DDM, rt: Array, choice: Array, paths: int, step
         return _batch(process.with_trials(parameters), t, side, seed, path, steps)
 
     numbers = jnp.arange(math.prod(shape) * batches, dtype=jnp.uint32)
+    most = batching.at_once(batching.STEERED_STEP, size * steps)
     top, total, squares, excess, possible = (
-        part.reshape(*shape, batches) for part in chunked_map(one, (numbers,), lanes // size)
+        part.reshape(*shape, batches) for part in chunked_map(one, (numbers,), most)
     )
     scale, count = jnp.exp(top - top.max(-1, keepdims=True)), batches * size
     total = jnp.maximum((total * scale).sum(-1), 1e-3)

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxattn._numerics import draws
+from jaxattn._numerics import batching, draws
 from jaxattn._numerics.arrays import Tree, as_parameter, cast, common_dtype
 from jaxattn._numerics.checks import Requirement, enforce, on_host, spoil
 from jaxattn._numerics.lapses import Overlay
@@ -93,8 +93,10 @@ class _Simulator(NamedTuple):
 
         # Each step draws for the next, or XLA would repeat the cipher for every use of a draw.
         def step(loop: tuple[Clock, Walk, Any, Array]) -> tuple[Clock, Walk, Any, Array]:
-            clock, walk = stepping.advance(process, *loop[:3], until, self.fineness)
-            return clock, walk, noise(clock), loop[3] + 1
+            for _ in range(batching.steps_in_pass()):
+                clock, walk = stepping.advance(process, *loop[:3], until, self.fineness)
+                loop = clock, walk, noise(clock), loop[3] + 1
+            return loop
 
         first = (lanes.clock, lanes.walk, noise(lanes.clock), jnp.zeros((), jnp.int32))
         clock, walk, *_ = lax.while_loop(unfinished, step, first)
@@ -163,7 +165,7 @@ def _simulate(
     by_trial = _parts.map_trials(
         lambda leaf, axes: _by_lane(leaf, axes, shape), (process.by_trial(), valid)
     )
-    width = min(count, 8192 if jax.default_backend() == "cpu" else 1 << 21)
+    width = -(-count // -(-count // batching.at_once(batching.PATH)))
 
     def chunk(first: Array) -> Tree:
         trial = first + jnp.arange(width, dtype=jnp.uint32)

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxattn._numerics.arrays import common_dtype
+from jaxattn._numerics import batching
+from jaxattn._numerics.arrays import chunked_map, common_dtype
 from jaxattn._numerics.devices import device_bytes
 from jaxattn.deadline import _grid, _lower, _plans, _waiting
 from jaxattn.deadline._plans import Model, Plans
@@ -26,6 +27,11 @@ def fits(problem: Problem, points: int, policies: int = 1) -> bool:
         numbers * common_dtype(problem).itemsize <= device_bytes()
         and rows * max(3 * points, problem.states) <= _MOST_ENTRIES
     )
+
+
+def at_once(problem: Problem, points: int) -> int:
+    """Return how many problems of this size are solved together."""
+    return batching.at_once(batching.POLICY_ENTRY, (problem.horizon + 5) * problem.states * points)
 
 
 def relative_gap(problem: Problem, lower: Array, upper: Array, weight: Array | float = 1) -> Array:
@@ -70,8 +76,8 @@ def _induce(points: int, problem: Problem, interval: Array) -> tuple[Plans, Arra
     return Plans(grid, moves, unit * risks, unit * lower), gap
 
 
-def _one_at_a_time(points: int, policies: int = 1) -> Any:
-    """Under `vmap`, solve in turn: problems differ in how soon their loops end."""
+def _in_batches(points: int, policies: int = 1) -> Any:
+    """Under `vmap`, a CPU solves in turn, since problems differ in how soon their loops end."""
 
     @jax.custom_batching.custom_vmap
     def induce(problem: Problem, interval: Array) -> tuple[Plans, Array]:
@@ -87,9 +93,12 @@ def _one_at_a_time(points: int, policies: int = 1) -> Any:
 
         def one(index: Array) -> tuple[Plans, Array]:
             own = jax.tree.map(lambda a, b: a[index] if b else a, list(arguments), list(batched))
-            return _one_at_a_time(points, policies * count)(*own)
+            if most > 1:
+                return _induce(points, *own)
+            return _in_batches(points, policies * count)(*own)
 
-        results = lax.map(one, jnp.arange(count))
+        most = at_once(arguments[0], points * policies)
+        results = chunked_map(one, (jnp.arange(count),), most)
         return results, jax.tree.map(lambda _: True, results)
 
     return induce
@@ -99,7 +108,7 @@ def _one_at_a_time(points: int, policies: int = 1) -> Any:
 def induce(points: int, problem: Problem, interval: Array) -> tuple[Plans, Array]:
     """Return the plans, and the widest relative gap at time 0: NaN if the problem is invalid."""
     problem, valid = prepared(problem)
-    plans, gap = _one_at_a_time(points)(problem, interval)
+    plans, gap = _in_batches(points)(problem, interval)
     return plans, jnp.where(valid, gap, jnp.nan)
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxattn._numerics import devices
 from jaxattn._numerics.linear import matmul
 from jaxattn.deadline import _waiting
 from jaxattn.deadline._grid import Grid
@@ -140,6 +141,8 @@ def _sample_lines(
 
 def _strip_width(states: int, points: int) -> int:
     """Return enough rungs for a pass over them to outweigh its overhead, and no more."""
+    if devices.on_accelerator():
+        return points
     widths = [factor * NARROWEST_STRIP for factor in (2, 4, 8) if factor * states <= 16]
     return max((width for width in widths if points % width == 0), default=NARROWEST_STRIP)
 

@@ -10,14 +10,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxattn._numerics import arrays
+from jaxattn._numerics import arrays, batching
 from jaxattn.deadline import _waiting
 from jaxattn.deadline._grid import Grid
 from jaxattn.deadline._waiting import Pair, Waiting
 from jaxattn.deadline.problem import Problem
 from jaxattn.deadline.status import Action
-
-_NODES_AT_ONCE = 256
 
 
 class Plans(NamedTuple):
@@ -133,20 +131,21 @@ def backup(model: Model, risks: Array, moves: Array, time: Array) -> Array:
     nodes, size = moves.shape[1], moves.size
     sampling = (moves % len(Action) == Action.SAMPLE).ravel()
     place = lax.cumsum(sampling.astype(jnp.int32))
-    queue = jnp.full(size + _NODES_AT_ONCE, size, jnp.int32)
+    most = min(batching.at_once(batching.PLAN), size)
+    queue = jnp.full(size + most, size, jnp.int32)
     queue = queue.at[jnp.where(sampling, place - 1, queue.size)].set(
         jnp.arange(size, dtype=jnp.int32), mode="drop"
     )
 
     def some(chunk: Array, onward: Array) -> Array:
-        chosen = lax.dynamic_slice_in_dim(queue, chunk * _NODES_AT_ONCE, _NODES_AT_ONCE)
+        chosen = lax.dynamic_slice_in_dim(queue, chunk * most, most)
         entry = jnp.minimum(chosen, size - 1)
         belief = at_node(model.grid, lax.rem(entry, jnp.int32(nodes)))
         delay = lax.div(take(moves, entry), jnp.int32(len(Action)))
         found = after_sample(model, risks, belief, time, lax.div(entry, jnp.int32(nodes)), delay)
         return onward.at[chosen].add(found, mode="drop")
 
-    chunks = -(-place[-1] // _NODES_AT_ONCE)
+    chunks = -(-place[-1] // most)
     direct = _direct(model, moves, time).reshape(size, 2)
     return lax.fori_loop(jnp.int32(0), chunks, some, direct).reshape(*moves.shape, 2)
 

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxattn._numerics import batching
 from jaxattn._numerics.arrays import chunked_map, common_dtype, is_floating
 from jaxattn._numerics.checks import (
     Requirement,
@@ -31,7 +32,7 @@ from jaxattn.deadline.problem import Problem, costs_of, prepared, with_costs
 from jaxattn.deadline.simulation import Parts
 from jaxattn.deadline.status import Action, Status
 
-_ENTRIES_AT_ONCE, _FEWEST_SITUATIONS = 1 << 16, 8
+_FEWEST_SITUATIONS = 8
 
 
 class Solution(Solved):
@@ -132,7 +133,7 @@ def _answer(question: Callable[..., Any], policy: Solution, *arrays: Array) -> A
 
 def _each(problem: Problem, function: Callable[..., Any], *arguments: Any) -> Any:
     """Map over situations in bounded memory."""
-    chunk = max(_ENTRIES_AT_ONCE // ((problem.horizon + 1) * problem.states), 1)
+    chunk = batching.at_once(batching.SITUATION_ENTRY, (problem.horizon + 1) * problem.states)
     return chunked_map(function, arguments, chunk)
 
 

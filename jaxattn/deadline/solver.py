@@ -22,7 +22,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxattn._numerics.arrays import cast, common_dtype
+from jaxattn._numerics.arrays import cast, chunked_map, common_dtype
 from jaxattn._numerics.checks import (
     Requirement,
     enforce,
@@ -183,7 +183,6 @@ def _sweep(
 ) -> tuple[Sweep, Array]:
     """Also say where `problem` is long enough to stand for this horizon."""
 
-    @jax.checkpoint
     def one(setting: tuple[Array, ...]) -> tuple[Sweep, Array]:
         prior, state, *costs = setting
         policy = _solve(with_costs(problem, costs), points, tolerance, jnp.int32(0))
@@ -192,7 +191,7 @@ def _sweep(
         found = Sweep(risk, lower, action, delay, first_fault(0, faults))
         return found, _has_settled(policy, horizon)
 
-    return lax.map(one, settings)
+    return chunked_map(one, (settings,), _induction.at_once(problem, points))
 
 
 def sweep(
@@ -204,7 +203,7 @@ def sweep(
     points: int | None = None,
     **costs: ArrayLike,
 ) -> Sweep:
-    """Solve for many settings of the costs, in the memory that one takes.
+    """Solve for many settings of the costs, in bounded memory.
 
     Each keyword replaces one of the problem's costs by an array. These broadcast with each other,
     and with `prior` and `state`. Settings that miss the tolerance are solved again on a finer grid.

@@ -14,13 +14,14 @@ from typing import Any
 import equinox
 import jax
 
+from jaxattn._numerics import devices
 from jaxattn.fitting import cache
 from jaxattn.tables import staging
 
 
 def compiler_options() -> dict[str, Any]:
     """Return options that halve the time to compile on a CPU, and do not slow the result."""
-    if jax.default_backend() != "cpu":
+    if devices.on_accelerator():
         return {}
     old_emitters = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
     level = 0 if jax.config.values["jax_disable_most_optimizations"] else 1
@@ -43,7 +44,7 @@ def _cache_folder() -> Path | None:
 
 
 def _trace_file(folder: Path, name: str) -> Path:
-    key = hashlib.sha256(f"{name} {jax.default_backend()} {code_digest()}".encode())
+    key = hashlib.sha256(f"{name} {devices.platform()} {code_digest()}".encode())
     return folder / f"jaxattn-{key.hexdigest()}.trace"
 
 
@@ -53,7 +54,8 @@ def _remembered(function: Any, inputs: Sequence[Any], file: Path) -> Any:
         checksum, _, program = file.read_bytes().partition(b"\n")
         if checksum == hashlib.sha256(program).hexdigest().encode():
             return jax.jit(jax.export.deserialize(bytearray(program)).call)
-    program = bytes(jax.export.export(function)(*inputs).serialize())
+    platforms = None if devices.on_accelerator() else ["cpu"]
+    program = bytes(jax.export.export(function, platforms=platforms)(*inputs).serialize())
     content = hashlib.sha256(program).hexdigest().encode() + b"\n" + program
     with contextlib.suppress(OSError):
         staging.change(file.parent, {file.name: lambda staged: staged.write(content)})

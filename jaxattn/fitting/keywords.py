@@ -68,6 +68,12 @@ _ANALYSIS = (
     Keyword("seed", "Seeds simulated paths, resamples, folds and the sampler.", "N", int, 0),
     Keyword("starts", "Starting points for each fit. [default: as many as it needs]", "N", int),
     Keyword("scheduler", "Share the work among a Dask scheduler's workers.", "ADDRESS"),
+    Keyword(
+        "float32",
+        "Search in float32, as suits a consumer GPU, and finish in float64 on the CPU.",
+        kind=bool,
+        default=False,
+    ),
 )
 SAMPLING = (
     Keyword("correlated", "With bayes: let a group's effects correlate.", None, bool, False),

@@ -15,6 +15,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int
 
+from jaxattn._numerics import batching, devices
 from jaxattn._numerics.arrays import chunked_map, namespace, without_dust
 from jaxattn._numerics.estimate import Estimate
 from jaxattn._numerics.recording import Conditions
@@ -30,7 +31,6 @@ from jaxattn.tables.table import listing
 
 # By parameter. The first axis has a row for each trial, or one for them all.
 Coefficients = Mapping[str, Float[Array | np.ndarray, "#trial coefficient"]]
-_BLOCKS_AT_ONCE = 16
 
 
 class Structure(NamedTuple):
@@ -207,10 +207,12 @@ class Likelihood:
     def each_block(self, function: Callable[[Array], Any]) -> Any:
         """Map a function over the blocks' numbers."""
         blocks = jnp.arange(len(self._blocks.group))
-        if self._study.model.marches:
+        model = self._study.model
+        if model.marches and not devices.on_accelerator():
             # In a batch, every block would take as long as the slowest.
             return jax.lax.map(function, blocks)
-        return chunked_map(function, (blocks,), _BLOCKS_AT_ONCE)
+        most = batching.blocks_at_once(self._blocks.work(model, self._resolution))
+        return chunked_map(function, (blocks,), most)
 
     def of_trials(self, coefficients: Coefficients, packed: Packed) -> Float[Array, " trial"]:
         """Return each trial's log-likelihood, given a row of coefficients for each group."""

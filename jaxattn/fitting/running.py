@@ -1,7 +1,8 @@
 """A whole fit by maximum likelihood: in turns that are kept as they finish, here or on Dask."""
 
+import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,23 +10,38 @@ import numpy as np
 import pandas as pd
 
 from jaxattn import cluster
-from jaxattn._numerics import devices
+from jaxattn._numerics import batching, devices
+from jaxattn._numerics.devices import Placement
 from jaxattn.fitting import resuming
 from jaxattn.fitting.data.study import Study
 from jaxattn.fitting.inference import bands
 from jaxattn.fitting.inference.analysis import Analysis, analyse
 from jaxattn.fitting.keywords import Progress
 from jaxattn.fitting.optimise import starts
+from jaxattn.fitting.optimise.lanes import workers
 from jaxattn.fitting.optimise.layout import Layout
-from jaxattn.fitting.optimise.objective import Objective, workers
+from jaxattn.fitting.optimise.objective import Objective
 from jaxattn.fitting.optimise.optima import Estimates
 from jaxattn.fitting.optimise.search import search
 from jaxattn.fitting.results import description, distributions, tabulation
 from jaxattn.fitting.results.fits import Fits
 
-_MOST_TASKS = 256
-# The first turn's work, in plain trials. Later turns are sized to take about this many seconds.
-_FIRST_TURN, _TURN_SECONDS = 12_000, 15.0
+_TURN_SECONDS = 15.0  # how long a turn after the first should take
+
+
+def _work(study: Study) -> np.ndarray:
+    """Return each group's work in plain trials."""
+    return study.sizes * study.model.trial_cost * study.options.refits
+
+
+@contextlib.contextmanager
+def _placed(runs_users_code: bool, float32: bool) -> Iterator[Placement | None]:
+    """Compute in float64, on the CPU if the search is in float32. Yield where that search is."""
+    is_rough = (float32 or devices.lacks_float64()) and not runs_users_code
+    rough = Placement.current()._replace(is_float64=False) if is_rough else None
+    exact = Placement(devices.cpu(), True).active() if is_rough else contextlib.nullcontext()
+    with exact, devices.float64(runs_users_code=runs_users_code):
+        yield rough
 
 
 class _Job:
@@ -76,12 +92,9 @@ class _Job:
         return analyse(own, progress)
 
     def run(self) -> None:
-        study, options = self.objective.study, self.objective.study.options
-        refits = (
-            1 + (options.folds or 0) + options.resamples / 20 * (options.intervals == "bootstrap")
-        )
-        work = study.sizes * study.model.trial_cost * refits
-        budget = _FIRST_TURN if self.kept and not options.shared else np.inf
+        study, work = self.objective.study, _work(self.objective.study)
+        in_turns = self.kept and not study.options.shared
+        budget = batching.at_once(batching.TURN_TRIAL) if in_turns else np.inf
         while (left := self.left).size:
             # A small remainder joins this turn, since each turn has a cost of its own.
             totals, began = np.cumsum(work[left]), time.perf_counter()
@@ -95,36 +108,44 @@ class _Job:
 
 
 def _on_worker(shared: Any, task: tuple[int, np.ndarray]) -> Analysis:
-    (layout, blocks), groups = shared[task[0]], task[1]
+    (layout, blocks, float32), groups = shared[task[0]], task[1]
     part = layout.regrouped([layout.study.members[group] for group in groups], groups, groups)
-    with workers() as threads:
-        return analyse(Objective(part, threads, blocks))
+    # The cluster has moved a worker with no float64 to its CPU. The search may use its device.
+    with (
+        Placement(None, True).active(),
+        _placed(layout.model.runs_users_code, float32) as rough,
+        workers() as threads,
+    ):
+        return analyse(Objective(part, threads, rough, blocks))
 
 
-def _on_cluster(jobs: Sequence[_Job], scheduler: Any) -> None:
-    tasks = [
-        (index, groups)
-        for index, job in enumerate(jobs)
-        if job.left.size
-        for groups in np.array_split(job.left, min(job.left.size, _MOST_TASKS))
-    ]
-    shared = [(job.objective.layout, job.objective.blocks) for job in jobs]
-    for number, found in cluster.run(scheduler, _on_worker, shared, tasks):
-        jobs[tasks[number][0]].add(found)
+def _on_cluster(jobs: Sequence[_Job], scheduler: Any, float32: bool) -> None:
+    with cluster.connected(scheduler) as client:
+        offered, tasks = cluster.workers(client), []
+        accelerators = [worker.devices for worker in offered if worker.platform != "cpu"]
+        for index, job in enumerate(jobs):
+            work = _work(job.objective.study)[job.left].sum()
+            if count := min(batching.tasks(work, accelerators), job.left.size):
+                tasks += [(index, groups) for groups in np.array_split(job.left, count)]
+        shared = [(job.objective.layout, job.objective.blocks, float32) for job in jobs]
+        for number, found in cluster.run(client, _on_worker, shared, tasks):
+            jobs[tasks[number][0]].add(found)
 
 
-def fit(studies: Sequence[Study], scheduler: Any, out: Path | None, progress: Progress) -> Fits:
+def fit(
+    studies: Sequence[Study], scheduler: Any, out: Path | None, progress: Progress, float32: bool
+) -> Fits:
     """Fit every group under every model. What an earlier run finished in `out` is not redone."""
     runs_users_code = any(study.model.runs_users_code for study in studies)
-    with devices.float64(runs_users_code=runs_users_code), workers() as threads:
+    with _placed(runs_users_code, float32) as rough, workers() as threads:
         layouts = [Layout(study, studies) for study in studies]
         jobs = []
         for layout in layouts:
-            jobs.append(job := _Job(Objective(layout, threads), out, progress))
+            jobs.append(job := _Job(Objective(layout, threads, rough), out, progress))
             if scheduler is None and job.left.size:
                 search(job.objective)  # so that later kernels compile while earlier ones run
         if scheduler is not None:
-            _on_cluster(jobs, scheduler)
+            _on_cluster(jobs, scheduler, float32)
         for job in jobs:
             job.run()
             progress(job.objective.model.name, "done", job.count, job.count)

@@ -4,6 +4,9 @@ Every measurement gives its own slopes, but the same means. So the lines are sor
 In that order a line can reach the envelope only if its slope is a record, above or below all before
 it, and the records come already sorted by slope. Each measurement then costs M steps, not M log M.
 
+An accelerator would pay for a launch at each of those steps. So it merges envelopes in pairs,
+which is more work in far fewer steps.
+
 Arrays have a row for each line and a column, or lane, for each measurement.
 """
 
@@ -12,6 +15,7 @@ import functools
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxattn._numerics import devices
 from jaxattn._numerics.arrays import longest, take
 from jaxattn.learning._normal import distance, log_gain
 
@@ -24,9 +28,19 @@ def _put(array: Array, index: Array, values: Array) -> Array:
     return array.at[index].set(values, mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _records(slopes: Array) -> tuple[Array, Array]:
-    """List the lines whose slopes are records, by rising slope; and give the last one's place."""
-    size, lanes = slopes.shape
+def _pick(table: Array, rows: Array) -> Array:
+    """Take a row of its own for each lane."""
+    lanes = table.shape[1]
+    return take(table.ravel(), rows * lanes + lax.iota("int32", lanes))
+
+
+def _ranks(slopes: Array) -> tuple[Array, Array]:
+    """Number the steep records from 1 and the flat ones from -1, with 0 for the rest; and count."""
+    if devices.on_accelerator():
+        both = jnp.stack([slopes, -slopes])
+        is_record = jnp.pad(both[:, 1:] > lax.cummax(both, 1)[:, :-1], [(0, 0), (1, 0), (0, 0)])
+        counts = jnp.cumsum(is_record, 1, jnp.int32)
+        return is_record[0] * counts[0] - is_record[1] * counts[1], counts[:, -1]
 
     def meet(state: tuple[Array, Array], row: Array) -> tuple[tuple[Array, Array], Array]:
         extremes, counts = state
@@ -36,8 +50,15 @@ def _records(slopes: Array) -> tuple[Array, Array]:
         rank = jnp.where(is_record[0], counts[0], jnp.where(is_record[1], -counts[1], 0))
         return (jnp.maximum(extremes, both), counts), rank
 
-    start = jnp.stack([slopes[0], -slopes[0]]), jnp.zeros((2, lanes), jnp.int32)
-    (_, (steeper, flatter)), ranks = lax.scan(meet, start, slopes)
+    start = jnp.stack([slopes[0], -slopes[0]]), jnp.zeros((2, slopes.shape[1]), jnp.int32)
+    (_, counts), ranks = lax.scan(meet, start, slopes)
+    return ranks, counts
+
+
+def _records(slopes: Array) -> tuple[Array, Array]:
+    """List the lines whose slopes are records, by rising slope; and give the last one's place."""
+    size, lanes = slopes.shape
+    ranks, (steeper, flatter) = _ranks(slopes)
     # The best line, number 0, is left in the gap between the two kinds. A spare row takes the rest.
     places = jnp.where(ranks == 0, size, flatter + ranks) * lanes + lax.iota("int32", lanes)
     numbers = lax.broadcasted_iota("int32", slopes.shape, 0)
@@ -88,22 +109,67 @@ def _walk(links: Array, last: Array) -> tuple[Array, Array]:
     return places, count + 1
 
 
+def _by_merging(gaps: Array, slopes: Array, last: Array) -> tuple[Array, Array]:
+    """Like `_walk`, by merging the envelopes of runs of 1, 2, 4 and more lines, all at once.
+
+    Each line keeps the span of Z in which it leads its run. Bisection finds where it meets the
+    envelope of the neighbouring run, which narrows that span.
+    """
+    size, lanes = slopes.shape
+    place = lax.broadcasted_iota("int32", slopes.shape, 0)
+
+    def listed(kept: Array, rank: Array) -> Array:
+        index = jnp.where(kept, rank, size) * lanes + lax.iota("int32", lanes)
+        return _put(jnp.zeros((size + 1) * lanes, jnp.int32), index, place)[: size * lanes]
+
+    def merge(level: Array, span: tuple[Array, Array]) -> tuple[Array, Array]:
+        enters, leaves = span
+        leads = (enters < leaves) & (place <= last)
+        before = jnp.cumsum(jnp.pad(leads, [(1, 0), (0, 0)]), 0, jnp.int32)
+        leaders = listed(leads, before[:-1]).reshape(size, lanes)
+        gap, slope, until = (_pick(each, leaders) for each in (gaps, slopes, leaves))
+        run = (place >> level) ^ 1
+        first, end = (_pick(before, jnp.minimum(each << level, size)) for each in (run, run + 1))
+
+        def crossing(leader: Array) -> tuple[Array, Array]:
+            leader = jnp.clip(leader, 0, jnp.maximum(end - 1, 0))
+            at = (gaps - _pick(gap, leader)) / (slopes - _pick(slope, leader))
+            return at, _pick(until, leader)
+
+        def bisect(done: Array, leader: Array) -> Array:
+            stride = 1 << (level - 1 - done)
+            return leader + stride * jnp.greater(*crossing(leader + stride - 1))
+
+        at = crossing(lax.fori_loop(jnp.int32(0), level, bisect, first))[0]
+        is_flatter, meets = run & 1 == 1, first < end
+        return (
+            jnp.where(meets & ~is_flatter, jnp.maximum(enters, at), enters),
+            jnp.where(meets & is_flatter, jnp.minimum(leaves, at), leaves),
+        )
+
+    always = jnp.full_like(gaps, -jnp.inf), jnp.full_like(gaps, jnp.inf)
+    levels = 32 - lax.clz(longest(last).astype(jnp.int32))
+    enters, leaves = lax.fori_loop(jnp.int32(0), levels, merge, always)
+    # The flattest line pads the list, so it stays even if its crossings overflow.
+    kept = (enters < leaves) & (place <= last) | (place == 0)
+    steeper = lax.cumsum(kept.astype(jnp.int32), 0, reverse=True)
+    return listed(kept, steeper - 1).reshape(size, lanes), longest(steeper[0])
+
+
 def log_rise(gaps: Array, slopes: Array, deviations: Array) -> Array:
     """Return log E max_i(slopes_i/deviation * Z - gaps_i), for gaps that rise from 0."""
-    size, lanes = slopes.shape
-    lane = lax.iota("int32", lanes)
-
-    def pick(table: Array, rows: Array) -> Array:
-        return take(table.ravel(), rows * lanes + lane)
-
+    size = len(slopes)
     fixed_gaps, fixed_slopes = lax.stop_gradient((gaps, slopes))
     records, last = _records(fixed_slopes)
-    links = _links(take(fixed_gaps, records), pick(fixed_slopes, records), last)
-    places, length = _walk(links, last)
+    ordered = take(fixed_gaps, records), _pick(fixed_slopes, records), last
+    if devices.on_accelerator():
+        places, length = _by_merging(*ordered)
+    else:
+        places, length = _walk(_links(*ordered), last)
 
     def total(rows: int) -> Array:
-        lines = pick(records, places[:rows])
-        gap, slope = take(gaps, lines), pick(slopes, lines)
+        lines = _pick(records, places[:rows])
+        gap, slope = take(gaps, lines), _pick(slopes, lines)
         rise = log_gain(distance(gap[:-1], gap[1:]) * deviations, slope[:-1] - slope[1:])
         return rise - jnp.log(deviations)
 

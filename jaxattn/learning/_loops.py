@@ -7,24 +7,25 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxattn._numerics import batching
 from jaxattn._numerics.arrays import Tree
 from jaxattn._numerics.batch_last import over_batch
 
 Kernel = Callable[[Array], Array]
 
 
-def how_many_fit(entries: int) -> int:
-    """Return how many problems of this many entries fit a CPU's cache, or fill an accelerator."""
-    return max((1 << 15 if jax.default_backend() == "cpu" else 1 << 24) // entries, 1)
-
-
 def for_each(
-    kernel: Callable[..., Tree], arrays: Sequence[Array], ranks: Sequence[int], entries: int
+    kernel: Callable[..., Tree],
+    arrays: Sequence[Array],
+    ranks: Sequence[int],
+    entries: int,
+    work: batching.Work = batching.BELIEF_ENTRY,
 ) -> Tree:
     """Run a kernel over the broadcast leading axes. `ranks` counts each array's own axes."""
     if all(array.ndim == rank for array, rank in zip(arrays, ranks, strict=True)):
         return kernel(*arrays)
-    return over_batch(jax.vmap(kernel, -1, -1), arrays, ranks, how_many_fit(entries))
+    most = batching.at_once(work, entries)
+    return over_batch(jax.vmap(kernel, -1, -1), arrays, ranks, most)
 
 
 def forward_derivatives(function: Kernel, smooth: Kernel | None = None) -> Kernel:

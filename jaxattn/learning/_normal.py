@@ -14,6 +14,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from numpy.polynomial import chebyshev
 
+from jaxattn._numerics import devices
 from jaxattn._numerics.arrays import as_parameter
 from jaxattn._numerics.gauss import LOG_ROOT_TWO_PI
 from jaxattn.learning._arguments import elementwise
@@ -61,18 +62,26 @@ class _Terms(NamedTuple):
     spreads: Array
 
 
+def _scale(spreads: Array) -> tuple[Array, Array]:
+    """Return a number near each spread, and its log, which keep each term in range."""
+    if devices.on_accelerator():
+        return spreads, jnp.log(spreads)
+    # A log is slow on a CPU, so the binary exponent is taken apart. A TPU cannot cast those bits.
+    limits = jnp.finfo(spreads.dtype)
+    whole = jnp.int64 if limits.bits == 64 else jnp.int32
+    bits = lax.bitcast_convert_type(spreads, whole) >> limits.nmant
+    power = (bits.astype(jnp.int32) + (limits.minexp - 1)).astype(spreads.dtype)
+    return lax.bitcast_convert_type(bits << limits.nmant, spreads.dtype), math.log(2) * power
+
+
 def _terms(gaps: Array, spreads: Array) -> _Terms:
     limits = jnp.finfo(gaps.dtype)
     x = gaps / jnp.where(spreads > 0, spreads, 1)
     counts = (spreads >= limits.tiny) & (x < limits.max**0.5 / 4)
     x, spreads = jnp.where(counts, x, 0), jnp.where(counts, spreads, 1)
     excess = _mean_excess(x)
-    # Taking the binary exponent apart keeps each term in range with no log, which is slow.
-    whole = jnp.int64 if limits.bits == 64 else jnp.int32
-    bits = lax.bitcast_convert_type(lax.stop_gradient(spreads), whole) >> limits.nmant
-    scale = lax.bitcast_convert_type(bits << limits.nmant, x.dtype)
-    power = (bits.astype(jnp.int32) + (limits.minexp - 1)).astype(x.dtype)
-    exponents = jnp.where(counts, math.log(2) * power - x * x / 2, -jnp.inf)
+    scale, log_scale = _scale(lax.stop_gradient(spreads))
+    exponents = jnp.where(counts, log_scale - x * x / 2, -jnp.inf)
     largest = lax.stop_gradient(exponents.max(0, initial=-jnp.inf))
     empty = largest == -jnp.inf
     terms = spreads / scale * excess / (x + excess)

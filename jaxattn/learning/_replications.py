@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxattn._numerics import batching
 from jaxattn._numerics.checks import whole_number
 from jaxattn._numerics.estimate import Estimate
-from jaxattn.learning._loops import how_many_fit
 
 _MOST_AVERAGES = 10**8
 
@@ -24,7 +24,7 @@ def replicate(
 
     A replication's key depends on its number alone, whatever the count or the device.
     """
-    chunks = -(-count // how_many_fit(entries))
+    chunks = -(-count // batching.at_once(batching.BELIEF_ENTRY, entries))
     numbers = jnp.arange(chunks * -(-count // chunks)).reshape(chunks, -1)
 
     def chunk(some: Array) -> tuple[Array, Array, Array]:

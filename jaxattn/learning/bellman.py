@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxattn._numerics import batching
 from jaxattn._numerics.arrays import chunked_map
 from jaxattn._numerics.checks import guard
 from jaxattn._numerics.estimate import Estimate, mean_of
 from jaxattn.learning._arguments import has_nan
-from jaxattn.learning._loops import how_many_fit
 from jaxattn.learning._replications import replication_count
 from jaxattn.learning.beliefs import Beta, Running
 from jaxattn.learning.policies import Policy, prepared, winners
@@ -121,7 +121,8 @@ def _policy_values(keys: Array, problem: Problem, policy: Policy, states: _State
                 return winners(policy, key, state)
 
             keys = jax.random.split(jax.random.fold_in(key, step), len(wins))
-            chosen = chunked_map(choose, (keys, wins, losses), how_many_fit(wins.shape[1]))
+            most = batching.at_once(batching.BELIEF_ENTRY, wins.shape[1])
+            chosen = chunked_map(choose, (keys, wins, losses), most)
             return (chosen * choices).sum(1) / chosen.sum(1, dtype=choices.dtype)
 
         return _induct(problem, states, rule)[0]

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxattn._numerics import batching
 from jaxattn._numerics.arrays import broadcast_shape, cast
 from jaxattn._numerics.checks import (
     Requirement,
@@ -54,7 +55,8 @@ def _bernoulli(ceilings: tuple[float, ...], a: Array, b: Array, discount: Array)
         lambda three: _bernoulli_index.index(three, ceilings, smooth=True),
     )
     entries = 16 * _bernoulli_index.band(ceilings[0])[1]
-    return spoil(for_each(kernel, [arguments], [1], entries), failed, (a, b, discount))
+    found = for_each(kernel, [arguments], [1], entries, batching.INDEX_ENTRY)
+    return spoil(found, failed, (a, b, discount))
 
 
 def gittins_bernoulli(a: ArrayLike, b: ArrayLike, discount: ArrayLike) -> Array:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxattn._numerics import batching
 from jaxattn._numerics.arrays import cast, common_dtype
 from jaxattn._numerics.checks import Requirement, enforce, guard, on_host, whole_number
 from jaxattn.learning import _envelope, _root
@@ -45,10 +46,7 @@ def _correlated(noise: Array, mean: Array, covariance: Array) -> Array:
     size, order = mean.size, jnp.argsort(-mean)
     gaps = mean[order[0]] - mean[order]
     deviation, teaches = _deviations(jnp.diagonal(covariance), noise)
-    # On a CPU, wide blocks are shared among threads, which pays only for a large covariance.
-    on_cpu = 56 if size <= 512 else 160
-    most = on_cpu if jax.default_backend() == "cpu" else max((1 << 24) // size, 1)
-    blocks = -(-size // most)
+    blocks = -(-size // batching.envelopes_at_once(size))
     width = -(-size // blocks)
 
     def block(first: Array) -> Array:

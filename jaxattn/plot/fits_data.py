@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxattn._numerics import devices
 from jaxattn.fitting import evaluation
 from jaxattn.fitting.results import distributions
 
@@ -72,7 +73,7 @@ def _solved(fits: "Results", name: str, number: int, kept: Any, times: Any) -> t
     """Predict a group's trials that the stored predictions leave out, with their strengths."""
     study, size = fits.studies[name], fits.study.sizes[number]
     limits = tuple(limit[study.members[number][kept]] for limit in study.design.kept_times)
-    with jax.enable_x64(True):
+    with devices.Placement.for_float64().active():
         model = fits.model(name, fits.study.trials.keys[number])
         if study.model.must_simulate:
             raise ValueError("the fit holds no predictions for this group: fit it alone to draw it")

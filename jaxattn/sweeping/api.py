@@ -14,6 +14,7 @@ from jax.typing import DTypeLike
 
 from jaxattn import cluster
 from jaxattn._numerics.checks import whole_number
+from jaxattn._numerics.devices import Placement
 from jaxattn.sweeping import files, folder, running
 from jaxattn.sweeping.columns import allocate, frame, row_bytes
 from jaxattn.sweeping.design import MOST_POINTS, SweepDesign
@@ -77,7 +78,8 @@ def sweep(
     """
     chunk = None if chunk is None else whole_number("chunk", chunk, MOST_POINTS)
     is_float64 = _is_float64(dtype)
-    with jax.enable_x64(is_float64), contextlib.ExitStack() as stack:
+    placed = Placement.for_float64().active() if is_float64 else jax.enable_x64(False)
+    with placed, contextlib.ExitStack() as stack:
         design = SweepDesign(grid, random, draws, seed)
         client = None if scheduler is None else stack.enter_context(cluster.connected(scheduler))
         program = Program(function, design, batched)

@@ -22,6 +22,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import jaxattn
+from jaxattn._numerics import devices
 from jaxattn.sweeping.columns import Column
 from jaxattn.tables.table import InputError
 
@@ -36,7 +37,7 @@ class DamagedError(Exception):
 
 
 def versions() -> str:
-    return f"jaxattn {jaxattn.__version__}, jax {jax.__version__}, {jax.default_backend()}"
+    return f"jaxattn {jaxattn.__version__}, jax {jax.__version__}, {devices.platform()}"
 
 
 @dataclass(frozen=True)

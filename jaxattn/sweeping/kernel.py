@@ -24,7 +24,7 @@ class Chunk(NamedTuple):
 
 
 def _mesh() -> Mesh:
-    return Mesh(np.array(jax.local_devices()), ("points",))
+    return Mesh(np.array(devices.local()), ("points",))
 
 
 def sharded(program: Callable[..., Any], mesh: Mesh) -> Any:
@@ -62,7 +62,7 @@ class Kernel:
     ) -> None:
         self._executable, self._may_raise = executable, may_raise
         self._is_float64 = devices.has_float64()
-        self.step = batch * jax.local_device_count()
+        self.step = batch * len(devices.local())
         use = executable.memory_analysis()
         self.memory = use.temp_size_in_bytes + use.output_size_in_bytes if use else 0
         if self.memory > devices.device_bytes():

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxattn._numerics import devices
+from jaxattn._numerics import batching, devices
 from jaxattn.sweeping import inspection, results
 from jaxattn.sweeping.columns import STATUS, Column
 from jaxattn.sweeping.design import KEY, SweepDesign
@@ -19,9 +19,6 @@ from jaxattn.sweeping.results import Field
 # The number of points traced for the digest, which so does not depend on the chunks. It is
 # unlike any axis of a result, so that in a batched function's the points' axis is plain.
 _PROBE = 4099
-# For a batch: its bytes and numbers computed, and the most points.
-_CPU_BYTES, _CPU_WORK, _CPU_POINTS = 1 << 24, 1 << 31, 1 << 15
-_ACCELERATOR_WORK, _ACCELERATOR_POINTS = 1 << 39, 1 << 20
 # A point that raises is found by halving its batch.
 _RAISING_POINTS = 256
 # On a CPU, jax before 0.12 can hang if LAPACK gets enough matrices to share among threads.
@@ -126,10 +123,7 @@ class Program:
 
         There will be at least `shares` batches, if there are that many points.
         """
-        if platform == "cpu":
-            memory, work, limit = min(memory, _CPU_BYTES), _CPU_WORK, _CPU_POINTS
-        else:
-            work, limit = _ACCELERATOR_WORK, _ACCELERATOR_POINTS
+        memory, work, limit = batching.sweep_limits(platform, memory)
         # A long computation on scalars still needs a few points to fill the vector units.
         by_work = max(work / max(self.summary.work, 1), 1 if self._batched else 16)
         limit = _RAISING_POINTS if self.summary.calls_python else limit

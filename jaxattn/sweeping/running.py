@@ -18,6 +18,7 @@ from jaxattn.sweeping.design import MOST_POINTS
 from jaxattn.sweeping.kernel import Chunk, Kernel
 from jaxattn.sweeping.program import Program, points_like
 from jaxattn.sweeping.schedule import Schedule, Span
+from jaxattn.tables.table import InputError
 
 # The share of a device's memory that a sweep's batches may take together.
 _SHARE = 0.5
@@ -43,9 +44,9 @@ class Work(NamedTuple):
 
 def _executable(program: Program, batch: int) -> Any:
     """Compile, unless the same program was run lately."""
-    name = program.summary.digest, batch
+    name = program.summary.digest, batch, *devices.local()
     executable = _RECENT.pop(name, None) or kernel.compiled(
-        program.for_platform(jax.default_backend()), program.operands, batch
+        program.for_platform(devices.platform()), program.operands, batch
     )
     if not program.summary.is_opaque:
         _RECENT[name] = executable
@@ -56,7 +57,7 @@ def _executable(program: Program, batch: int) -> Any:
 
 def here(work: Work) -> None:
     """Run on this machine. However it ends, what has been computed is kept first."""
-    platform, count = jax.default_backend(), jax.local_device_count()
+    platform, count = devices.platform(), len(devices.local())
     on_cpu, memory = platform == "cpu", devices.device_bytes()
     # XLA spreads one call poorly over cores, so each core gets calls of its own. One more
     # thread computes while another writes.
@@ -102,7 +103,7 @@ class _Exported:
 
     @functools.cached_property
     def kernel(self) -> Kernel:
-        with jax.enable_x64(self._is_float64):
+        with devices.Placement(None, self._is_float64).active():
             function = jax.export.deserialize(self._code).call
             executable = kernel.compiled(function, self._operands, self._batch)
             return Kernel(executable, self._operands, self._batch)
@@ -123,6 +124,8 @@ def on_cluster(work: Work, client: Any) -> None:
         raise ValueError("function calls back to Python, so it cannot be sent to a cluster")
     workers = cluster.workers(client)
     platforms = sorted({worker.platform for worker in workers})
+    if devices.has_float64() and any(map(devices.lacks_float64, platforms)):
+        raise InputError("Some of the workers' devices have no float64. Run the sweep in float32.")
     lanes = sum(worker.threads for worker in workers)
     count = max(worker.devices for worker in workers)
     memory = min(worker.memory / worker.threads for worker in workers)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxattn.fitting.optimise import objective
+from jaxattn.fitting.optimise import lanes
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="it sends signals")
 
@@ -82,7 +82,7 @@ def test_in_python_an_interrupted_fit_does_not_wait_for_the_compiler():
     begun, released = threading.Event(), threading.Event()
 
     def fit():
-        with objective.workers() as workers:
+        with lanes.workers() as workers:
             compiling = workers.compilers.submit(lambda: (begun.set(), released.wait(60)))
             begun.wait()
             raise KeyboardInterrupt(compiling)

@@ -14,7 +14,7 @@ from scipy import optimize
 import jaxattn
 from benchmarks import collapse, coverage
 from jaxattn import ddm
-from jaxattn.fitting.optimise import objective, starts
+from jaxattn.fitting.optimise import lanes, objective, starts
 from jaxattn.fitting.optimise.layout import Layout
 
 PLAIN = {"drift": "0 + value", "boundary": "constant"}
@@ -91,7 +91,7 @@ def test_the_search_s_variables_have_the_right_gradient(study):
     x = starts.starts(layout, groups, 1)[:, 0] * np.random.default_rng(0).uniform(
         1, 1.004, layout.size
     )
-    with objective.workers() as workers:
+    with lanes.workers() as workers:
         own = objective.Objective(layout, workers)
         totals = functools.partial(own.totals, own.kernel(1, gradient=True), groups)
         expected = [(totals(x + h).value - totals(x - h).value) / 2e-6 for h in steps]

@@ -10,7 +10,7 @@ from scipy import optimize, stats
 
 import jaxattn
 from jaxattn import ddm
-from jaxattn.fitting.inference import resampling
+from jaxattn._numerics import batching
 
 PLAIN = {"drift": "0 + value", "boundary": "constant", "non_decision_range": 0}
 
@@ -104,7 +104,7 @@ def test_resamples_depend_on_the_seed_alone(study, monkeypatch):
     assert (first.estimate < first.upper).all()
     assert first[first.parameter == "non_decision"].lower.nunique() == 1
     assert not np.allclose(jaxattn.fit(study, **options, seed=1).intervals.lower, first.lower)
-    monkeypatch.setattr(resampling, "_TRIALS_AT_ONCE", 360 * 20)
+    monkeypatch.setattr(batching, "RESAMPLED_TRIAL", batching.Work(360 * 20, 10**6))
     assert_frame_equal(jaxattn.fit(study, **options).intervals, first)
 
 

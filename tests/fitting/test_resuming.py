@@ -11,6 +11,7 @@ import pytest
 from comparisons import assert_frame_equal, assert_same_fits
 
 import jaxattn
+from jaxattn._numerics import batching
 from jaxattn.fitting import resuming, running
 
 OPTIONS = {"by": "subject", "drift": "0 + value", "boundary": "constant", "non_decision_range": 0}
@@ -26,7 +27,7 @@ def turns(monkeypatch):
         return analyse(objective, progress)
 
     monkeypatch.setattr(running, "analyse", counting)
-    monkeypatch.setattr(running, "_FIRST_TURN", 1)
+    monkeypatch.setattr(batching, "TURN_TRIAL", batching.Work(1, 10**12))
     monkeypatch.setattr(running, "_TURN_SECONDS", 1e-9)
     return fitted
 

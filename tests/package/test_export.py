@@ -11,7 +11,7 @@ from preparing import prepare
 
 from jaxattn import attention, ddm, deadline, learning, stopping
 from jaxattn._numerics import devices
-from jaxattn.fitting.optimise import objective
+from jaxattn.fitting.optimise import lanes, objective
 from jaxattn.fitting.optimise.layout import Layout
 from jaxattn.sweeping import kernel
 from jaxattn.sweeping.design import SweepDesign
@@ -174,12 +174,12 @@ def test_a_sweep_over_eight_devices():
 @pytest.mark.slow
 @pytest.mark.parametrize("boundary", ["constant", "hyperbolic"])
 def test_the_fits_kernel(study, boundary, monkeypatch):
-    monkeypatch.setattr(objective.Workers, "compile", lambda _, program: programs.append(program))
+    monkeypatch.setattr(lanes.Workers, "compile", lambda _, program: programs.append(program))
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     programs = []
-    with objective.workers() as workers:
+    with lanes.workers() as workers:
         own = objective.Objective(Layout(prepare(study, drift="value", boundary=boundary)), workers)
         own.kernel(1, gradient=True), own.kernel(2, gradient=False)
-    assert len(programs) == 4
-    for program in programs[:1] + programs[2:]:
+    assert len(set(programs)) == 4
+    for program in set(programs):
         assert host_calls(program.function, program.inputs, ["cuda", "tpu"]) == []

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxattn._numerics import devices
 from jaxattn._numerics.arrays import frozen, take
 from jaxattn._numerics.meshing import adapt
 from jaxattn.ddm._steady.mesh import EARLIEST, LATEST
@@ -168,4 +169,6 @@ def _search(knots: Array, x: Array) -> Array:
     def halve(count: Array, stride: Array) -> tuple[Array, None]:
         return count + stride * (take(knots, count + stride) < x), None
 
-    return lax.scan(halve, jnp.zeros(x.shape, jnp.int32), jnp.asarray(strides))[0]
+    # Unrolled, the steps join the launch around them. On a CPU that is slower.
+    first = jnp.zeros(x.shape, jnp.int32)
+    return lax.scan(halve, first, jnp.asarray(strides), unroll=devices.on_accelerator())[0]

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxattn._numerics import batching
 from jaxattn._numerics.arrays import Tree, cast, common_dtype, frozen
 from jaxattn._numerics.estimate import Estimate
 from jaxattn._numerics.lapses import Overlay, with_lapses
@@ -30,7 +31,7 @@ def _strain(error: Array, value: Array) -> Array:
 def _decisions(process: Process, t: Array, side: Array, hits: bool, resolution: int) -> Estimate:
     """Return the log density of a decision at each t, or if not `hits`, of none by then."""
     shape = jnp.broadcast_shapes(t.shape, side.shape, _parts.trial_shape(process))
-    count, most = math.prod(shape), (32 if jax.default_backend() == "cpu" else 4096) // resolution
+    count, most = math.prod(shape), batching.at_once(batching.MARCH, resolution)
     if not count:
         return Estimate(*jnp.zeros((2, *shape), t.dtype))
     chunks = -(-count // most)

@@ -12,6 +12,7 @@ from jaxattn._numerics.recording import Recording
 from jaxattn.fitting.data.study import Study
 from jaxattn.models.design import Design
 from jaxattn.models.parameters import flag
+from jaxattn.models.specification import Specification
 from jaxattn.tables.table import InputError, listing
 
 _WIDTHS = (16, 128, 512, 2048, 8192, 32768)
@@ -40,6 +41,10 @@ class Blocks(NamedTuple):
     @property
     def width(self) -> int:
         return self.rows.shape[1]
+
+    def work(self, model: Specification, resolution: int) -> int:
+        """Return a block's work in plain trials."""
+        return (self.width * model.trial_cost + _SOLVE_COST_IN_TRIALS) * resolution**2
 
     def of_groups(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """List the blocks of each entry of `groups`: the entry's index, and the block."""

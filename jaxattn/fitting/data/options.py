@@ -39,6 +39,11 @@ class Options:
     resamples: int = 0
     folds: int | None = None
 
+    @property
+    def refits(self) -> float:
+        """The work that is asked for, in fits of every group. A resample starts near its end."""
+        return 1 + (self.folds or 0) + self.resamples / 20 * (self.intervals == "bootstrap")
+
 
 def _one_of(asked: Mapping[str, Any], name: str, allowed: Any) -> Any:
     if asked[name] not in (*allowed, None):
@@ -175,9 +180,16 @@ def _check_together(
                 f"{model.name} has no signed parameter for --stimulus to turn. "
                 "Use --coding accuracy."
             )
+        if asked["float32"] and model.runs_users_code:
+            raise InputError(
+                f"{model.name} runs your own code, which cannot be traced in two precisions at "
+                "once. Leave float32 out."
+            )
         if asked["method"] == "paths" and not model.simulates:
             raise InputError(f"{model.name} has no simulated likelihood. Leave --method paths out.")
     if asked["method"] == "bayes":
+        if asked["float32"]:
+            raise InputError("A Bayesian fit needs float64 throughout. Leave --float32 out.")
         if unused := [flag(name) for name in ("intervals", "starts") if asked[name]]:
             raise InputError(
                 f"A Bayesian fit does not take {listing(unused)}: its intervals are the "

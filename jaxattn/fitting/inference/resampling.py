@@ -6,6 +6,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from jaxattn._numerics import batching
 from jaxattn._numerics.gauss import normal_quantile
 from jaxattn.fitting.data.study import Study
 from jaxattn.fitting.inference.profile import Ends
@@ -14,7 +15,6 @@ from jaxattn.fitting.optimise.objective import Objective
 from jaxattn.fitting.optimise.optima import Optima, Status
 from jaxattn.fitting.optimise.search import search
 
-_TRIALS_AT_ONCE = 250_000
 _MOST_FAILURES = 0.1
 _BOOTSTRAP, _FOLDS = 1, 2
 
@@ -46,7 +46,7 @@ def folds(study: Study, group: int) -> np.ndarray:
 
 
 def _batches(objective: Objective, groups: np.ndarray, count: int) -> Iterator[np.ndarray]:
-    size = max(_TRIALS_AT_ONCE // objective.study.sizes[groups].sum(), 1)
+    size = batching.at_once(batching.RESAMPLED_TRIAL, objective.study.sizes[groups].sum())
     return (np.arange(first, min(first + size, count)) for first in range(0, count, size))
 
 

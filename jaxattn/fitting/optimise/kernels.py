@@ -14,10 +14,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Float
 
-from jaxattn._numerics.arrays import namespace
+from jaxattn._numerics import batching, devices
+from jaxattn._numerics.arrays import chunked_map, namespace
+from jaxattn._numerics.devices import Placement
 from jaxattn.fitting import likelihood
 from jaxattn.fitting.compiling import compile_kernel
 from jaxattn.fitting.data.blocks import Observation
@@ -31,27 +34,62 @@ Shapes = tuple[tuple[str, tuple[int, ...], str], ...]  # with names and dtypes
 TOTALS = 4
 
 
+_LANES = PartitionSpec("lanes")
+
+
 @dataclass(frozen=True)
 class Program:
-    """A function and the shapes of its arguments. Its name must tell it from every other."""
+    """A function and the shapes of its arguments on one device. Its name tells it from others.
+
+    Arrays have lanes on their first axis. A list or a number is the same for every device.
+    """
 
     name: str
     function: Callable[..., Any] = field(compare=False)
     inputs: tuple[Any, ...] = field(compare=False)
     runs_users_code: bool = field(compare=False)
+    placement: Placement = field(default_factory=Placement.current)
+    # The same in smaller batches, for when it proves too large for the device.
+    halved: Callable[[], "Program"] | None = field(default=None, compare=False)
 
 
-class Kernel(NamedTuple):
-    program: Program
-    resolution: int
-    gradient: bool
+def mesh() -> Mesh:
+    """Return the devices that share a fit. One CPU device has all the cores already."""
+    return Mesh(np.array(devices.local()[: None if devices.on_accelerator() else 1]), ("lanes",))
+
+
+def everywhere(mesh: Mesh) -> Any:
+    return NamedSharding(mesh, PartitionSpec()) if mesh.size > 1 else None
+
+
+def _shared_out(program: Program, mesh: Mesh) -> tuple[Callable[..., Any], Any]:
+    """Return the function and its arguments' shapes, with the lanes of every device."""
+    if mesh.size == 1:
+        return program.function, program.inputs
+    specs = tuple(
+        _LANES if getattr(each, "ndim", 0) else PartitionSpec() for each in program.inputs
+    )
+
+    def whole(spec: PartitionSpec, leaf: Any) -> jax.ShapeDtypeStruct:
+        shape = (mesh.size * leaf.shape[0], *leaf.shape[1:]) if spec == _LANES else leaf.shape
+        return jax.ShapeDtypeStruct(shape, leaf.dtype, sharding=NamedSharding(mesh, spec))
+
+    function = jax.shard_map(
+        program.function, mesh=mesh, in_specs=specs, out_specs=_LANES, check_vma=False
+    )
+    pairs = zip(specs, program.inputs, strict=True)
+    return function, [jax.tree.map(functools.partial(whole, spec), each) for spec, each in pairs]
 
 
 @functools.lru_cache(maxsize=256)
 def compiled(program: Program) -> Callable[..., Any]:
-    name = None if program.runs_users_code else program.name
-    with jax.enable_x64(True):
-        return compile_kernel(name, program.function, program.inputs)
+    with program.placement.active():
+        own = mesh()
+        name = None if program.runs_users_code else f"{program.name} on {own.size}"
+        found: Any = compile_kernel(name, *_shared_out(program, own))
+        if program.halved and batching.is_too_large(found.memory_analysis()):
+            return compiled(program.halved())
+        return found
 
 
 def flattened(arrays: Mapping[str, Any]) -> Any:
@@ -70,7 +108,7 @@ def unflattened(shapes: Shapes, flat: Any) -> dict[str, Any]:
     }
 
 
-class Device(NamedTuple):
+class Resident(NamedTuple):
     """What stays on the device. Its `packed.group` numbers the rows of `weights`."""
 
     weights: Weights
@@ -100,19 +138,23 @@ def _shapes(program: Program) -> tuple[Shapes, Shapes]:
     )  # type: ignore[return-value]
 
 
+def _floats(*shape: int) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, jnp.result_type(float))
+
+
 def _flat_inputs(shapes: tuple[Shapes, Shapes], lanes: int) -> list[jax.ShapeDtypeStruct]:
     sizes = (sum(math.prod(shape) for _, shape, _ in part) for part in shapes)
-    return [jax.ShapeDtypeStruct((lanes, size), np.float64) for size in sizes]
+    return [_floats(lanes, size) for size in sizes]
 
 
 def maps(
-    structure: Structure, places: Places, device: Device, lanes: int
+    structure: Structure, places: Places, resident: Resident, lanes: int
 ) -> tuple[Program, Program, tuple[Shapes, Shapes]]:
     """Return the first program and the last, and the shapes of what the kernel takes."""
-    leaves, tree = jax.tree.flatten(device)
+    leaves, tree = jax.tree.flatten(resident)
     leaves = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
-    x = jax.ShapeDtypeStruct((lanes, device.weights.sizes.shape[1]), np.float64)
-    inputs = leaves, x, jax.ShapeDtypeStruct((lanes,), np.int64)
+    x = _floats(lanes, resident.weights.sizes.shape[1])
+    inputs = leaves, x, jax.ShapeDtypeStruct((lanes,), np.int32)
     name, is_users = repr((structure, places, tree, inputs)), structure.model.runs_users_code
 
     def by_name(leaves: Any, x: Array, blocks: Array) -> Any:
@@ -136,11 +178,15 @@ def kernel(
     model: Specification,
     observation: Observation | None,
     shapes: tuple[Shapes, Shapes],
-    lanes: int,
+    sizes: tuple[int, int],
     resolution: int,
     gradient: bool,
-) -> Kernel:
-    """Return a kernel, which gives each lane's `TOTALS`, and its gradient or its slots' values."""
+) -> Program:
+    """Return a kernel, which gives each lane's `TOTALS`, and its gradient or its slots' values.
+
+    `sizes` are its lanes, and how many of them make a batch. It stops after the lanes in use.
+    """
+    lanes, batch = sizes
 
     def total(moving: Array, constant: Array) -> tuple[Array, tuple[Array, Array]]:
         record = unflattened(shapes[1], constant)
@@ -165,23 +211,21 @@ def kernel(
     def every_lane(
         moving: Float[Array, "lane _"], constant: Float[Array, "lane _"], count: Array
     ) -> Any:
-        if jax.default_backend() != "cpu":
-            return jax.vmap(lane)(moving, constant)
-
-        # On a CPU a loop runs nearly as fast as a batch, is ready much sooner, and can stop early.
         def step(index: Array, found: Any) -> Any:
-            own = lane(
-                *(jax.lax.dynamic_index_in_dim(a, index, 0, False) for a in (moving, constant))
-            )
-            return tuple(
-                jax.lax.dynamic_update_index_in_dim(*p, index, 0)
-                for p in zip(found, own, strict=True)
-            )
+            first = index * batch
+            some = [lax.dynamic_slice_in_dim(each, first, batch) for each in (moving, constant)]
+            pairs = zip(found, chunked_map(lane, tuple(some), batch), strict=True)
+            return tuple(lax.dynamic_update_slice_in_dim(*pair, first, 0) for pair in pairs)
 
         (width,) = next(shape for name, shape, _ in shapes[1] if name == "rt")
         blank = jnp.zeros((lanes, TOTALS)), jnp.zeros(moving.shape if gradient else (lanes, width))
-        return jax.lax.fori_loop(0, count, step, blank)
+        return lax.fori_loop(np.int32(0), -(-count // batch), step, blank)
 
-    name = repr((model.kernel_name, observation, shapes, lanes, resolution, gradient))
-    inputs = *_flat_inputs(shapes, lanes), jax.ShapeDtypeStruct((), np.int64)
-    return Kernel(Program(name, every_lane, inputs, model.runs_users_code), resolution, gradient)
+    def halved() -> Program:
+        return kernel(model, observation, shapes, (lanes, batch // 2), resolution, gradient)
+
+    name = repr((model.kernel_name, observation, shapes, sizes, resolution, gradient))
+    inputs = *_flat_inputs(shapes, lanes), jax.ShapeDtypeStruct((), np.int32)
+    return Program(
+        name, every_lane, inputs, model.runs_users_code, halved=halved if batch > 1 else None
+    )

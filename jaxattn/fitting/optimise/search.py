@@ -14,12 +14,13 @@ from jaxattn._numerics.optimiser import Box
 from jaxattn.fitting.keywords import Progress
 from jaxattn.fitting.optimise import scanning, sharing, smoothing
 from jaxattn.fitting.optimise import starts as starting
-from jaxattn.fitting.optimise.kernels import Kernel
+from jaxattn.fitting.optimise.lanes import Kernel
 from jaxattn.fitting.optimise.objective import Objective
 from jaxattn.fitting.optimise.optima import Optima, Rivals, Status, has_numbers
 
 # In log-likelihood, for a group of up to _LARGE_GROUP trials; past that, in proportion.
 _GAIN_LEFT, _ERROR_ALLOWED, _LARGE_GROUP = 1e-5, 1e-3, 10_000
+_FLOAT32_GAIN_LEFT = 3e-6  # for each trial; a smaller one is lost in rounding
 # A direction is flat if its standard error is ten times the natural size of its variables.
 _LEAST_CURVATURE = 1e-2
 # In standard errors: how far finer, fresh paths may move a simulated fit. The error that is left
@@ -63,6 +64,7 @@ class Search:
         self.optima = Optima.blank(count, self.layout.size)
         # Every end of a descent: its group, its log-likelihood and its variables.
         self._seen = [np.zeros((0, 2 + self.layout.size))]
+        self._rough = objective.rough_kernel()
         self._kernels(self.resolutions[0])
 
     def _kernels(self, resolution: int) -> tuple[Kernel, Kernel, Kernel]:
@@ -105,14 +107,17 @@ class Search:
         repeated = np.repeat(groups, each)
         loss, box = self._problems(self._kernels(resolution)[0], repeated)
         points = np.clip(starts.reshape(count * each, -1), *box)
-        ends, least = optimiser.descend(
-            loss,
-            points,
-            sharing.held(box, points, holding),
-            self.tolerance[repeated] / 10,
-            lambda running: self.report("fitting", int(running.reshape(count, each).any(1).sum())),
-            siblings=each,
-        )
+        box, tolerance = sharing.held(box, points, holding), self.tolerance[repeated] / 10
+
+        def report(running: np.ndarray) -> None:
+            self.report("fitting", int(running.reshape(count, each).any(1).sum()))
+
+        if self._rough and resolution == self.resolutions[0]:
+            # Where float32 fails, a start stays as it is, and float64 takes it all the way.
+            rough = self._problems(self._rough, repeated)[0]
+            loose = np.maximum(tolerance, _FLOAT32_GAIN_LEFT)
+            points = optimiser.descend(rough, points, box, loose, report, siblings=each)[0]
+        ends, least = optimiser.descend(loss, points, box, tolerance, report, siblings=each)
         _, firsts, twin = np.unique(np.c_[repeated, ends], True, True, axis=0)
         judged = self._judge(resolution, repeated[firsts], ends[firsts])
         value, peak = (figure[twin.ravel()] for figure in judged)
@@ -211,7 +216,7 @@ class Search:
     ) -> None:
         first, kernel, _ = self._kernels(resolution)
         self.report("compiling" if resolution == self.resolutions[0] else "refining", groups.size)
-        self.objective.wait_for(first)
+        (self._rough or first).compiled()
         if explores:
             ends = self._explored(groups, starts)
         else:

@@ -1,0 +1,138 @@
+"""How much work runs at once. Every batch size is decided here.
+
+A CPU is quickest on what fits its cache. On an accelerator a launch costs microseconds whatever it
+does, so it takes all that fits in a share of its memory.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from jaxattn._numerics import devices
+
+# Past the second, a wider batch is no quicker on an H100.
+_SHARE_OF_MEMORY, _MOST_BYTES = 1 / 8, 5e9
+
+
+class Work(NamedTuple):
+    """A kind of work, by its smallest unit."""
+
+    on_cpu: int  # the units that a CPU takes at once
+    bytes: int  # that a unit holds in float64, with any gradient, in `benchmarks.survey`
+
+
+SOLVE = Work(32, 400_000)  # of a built-in curved boundary, at resolution 1
+DENSITY = Work(1 << 22, 160)  # at one time, from one start
+DISTRIBUTION = Work(256, 400_000)  # of the decision times under one drift
+MARCH = Work(32, 100_000)  # one trial of a varying drift, at resolution 1
+DRAW = Work(8192, 24)
+PATH = Work(8192, 150)
+STEERED_STEP = Work(2048 * 32, 40)  # of one path of the simulated likelihood
+PRIOR_ENTRY = Work(1 << 12, 80)  # of a covariance, in attention
+BELIEF_ENTRY = Work(1 << 15, 200)  # of a belief, or of a table that a learning rule fills
+INDEX_ENTRY = Work(1 << 15, 6)  # of the tables behind a Bernoulli Gittins index
+SITUATION_ENTRY = Work(1 << 16, 200)  # one time and state of a question about a deadline
+POLICY_ENTRY = Work(1, 80)  # one time, state and belief before a deadline
+PLAN = Work(256, 2_000_000)  # that takes a sample, in each of a batch of those problems
+# A study's copies are drawn and packed on the host, so these bytes are far more than a trial holds.
+RESAMPLED_TRIAL = Work(250_000, 1000)
+# A fit's work is counted in plain trials, each of which is one closed-form density.
+FITTED_TRIAL = Work(4096, 400)
+TURN_TRIAL = Work(12_000, 1000)  # in the first turn of a fit that keeps its finished groups
+_FILLS_A_LAUNCH = 1 << 21  # plain trials, under which an accelerator's time hardly falls
+_PASSES = 64
+_MOST_TASKS, _FILLS_A_TASK = 256, 4_000_000
+# On a CPU: the work that is worth another thread, and that of a call that Ctrl-C waits for.
+_LEAST_WORK, _MOST_WORK = 1024, 1 << 18
+
+
+def budget() -> float:
+    """Return the bytes that one batch may hold on an accelerator."""
+    return min(_SHARE_OF_MEMORY * devices.device_bytes(), _MOST_BYTES)
+
+
+def is_too_large(memory: Any) -> bool:
+    """Say whether a compiled program, by its `memory_analysis`, needs half of the device."""
+    return bool(memory) and memory.temp_size_in_bytes > devices.device_bytes() / 2
+
+
+def at_once(work: Work, units: int = 1) -> int:
+    """Return how many items run together, if each is this many units of the work."""
+    most = budget() / work.bytes if devices.on_accelerator() else work.on_cpu
+    return max(int(most // max(units, 1)), 1)
+
+
+def steps_in_pass() -> int:
+    """Return how many steps paths take between two looks at whether any is left."""
+    return 4 if devices.on_accelerator() else 1
+
+
+def envelopes_at_once(lines: int) -> int:
+    """Return how many correlated knowledge gradients are found together."""
+    if devices.on_accelerator():
+        return at_once(BELIEF_ENTRY, lines)
+    # Wide blocks are shared among threads, which pays only for a large covariance.
+    return 56 if lines <= 512 else 160
+
+
+def blocks_at_once(work: int) -> int:
+    """Return how many blocks of a study run together in a likelihood that is one program."""
+    return at_once(FITTED_TRIAL, work) if devices.on_accelerator() else 16
+
+
+def _power_of_two_up_to(count: float) -> int:
+    return 1 << (max(int(count), 1).bit_length() - 1)
+
+
+def lanes_in_pass(work: int, blocks: float) -> int:
+    """Return how many of a fit's lanes run as one batch, given each one's work in plain trials.
+
+    `blocks` is how many each device has. Most rounds of a search have few points left, so a batch
+    is only a small share of those. On a CPU a loop over lanes runs nearly as fast as a batch, is
+    ready much sooner, and wastes nothing.
+    """
+    if not devices.on_accelerator():
+        return 1
+    wanted = max(_FILLS_A_LAUNCH / work, blocks / 8)
+    return _power_of_two_up_to(min(wanted, at_once(FITTED_TRIAL, work)))
+
+
+def lanes_in_call(width: int, batch: int) -> int:
+    """Return how many lanes of this many trials a device takes in one call of a fit's kernel."""
+    most = at_once(FITTED_TRIAL, width)
+    if not devices.on_accelerator():
+        return most
+    return max(min(_PASSES * batch, _power_of_two_up_to(most)), batch)
+
+
+def lanes_for_a_core(work: int, blocks: int, lanes: int, cores: int) -> int:
+    """Return how many of a call's lanes a CPU uses, so that its cores finish together."""
+    most = min(max(_MOST_WORK // work, 1), lanes)
+    calls = cores * math.ceil(blocks / (most * cores))
+    return min(max(math.ceil(blocks / calls), _LEAST_WORK // work), most)
+
+
+def sweep_limits(platform: str, memory: float) -> tuple[float, int, int]:
+    """Return the most bytes, numbers computed and points in a batch of a sweep."""
+    if platform == "cpu":
+        return min(memory, 1 << 24), 1 << 31, 1 << 15
+    return memory, 1 << 39, 1 << 20
+
+
+def tasks(work: float, accelerators: Sequence[int]) -> int:
+    """Return how many tasks a cluster makes of a fit of this many plain trials.
+
+    `accelerators` has the number of devices of each worker that has any. Each such worker gets a
+    task, and a second only once they are full.
+    """
+    if not accelerators:
+        return _MOST_TASKS
+    rounds = math.ceil(work / (_FILLS_A_TASK * sum(accelerators)))
+    return min(rounds * len(accelerators), _MOST_TASKS)
+
+
+def problems_at_once(count: int) -> int:
+    """Return how many of these minimisations take their steps together, as one of few sizes."""
+    if devices.on_accelerator():
+        return 2048 if count <= 8192 else 32_768
+    return 64 if count <= 4096 else 1024
