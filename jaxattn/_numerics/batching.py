@@ -63,7 +63,7 @@ def at_once(work: Work, units: int = 1) -> int:
 
 
 def steps_in_pass() -> int:
-    """Return how many steps paths take between two looks at whether any is left."""
+    """Return how many steps a loop of unknown length takes before it looks whether to end."""
     return 4 if devices.on_accelerator() else 1
 
 

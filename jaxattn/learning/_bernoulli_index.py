@@ -12,6 +12,7 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxattn._numerics import batching
 from jaxattn._numerics.arrays import longest
 from jaxattn._numerics.checks import spoil
 
@@ -29,6 +30,8 @@ def band(discount: float) -> tuple[int, int]:
 def _newton_step(arguments: Array, bonus: Array, depth: Array, below: int, width: int) -> Array:
     """Return the gain from going on, per discounted pull, against a reward of mean + bonus."""
     a, b, discount = arguments
+    stride = batching.steps_in_pass()
+    depth += -depth % stride
     count, horizon = a + b, 1 / (1 - discount)
     reward, cells = a / count + bonus, jnp.arange(width, dtype=a.dtype)
 
@@ -55,10 +58,15 @@ def _newton_step(arguments: Array, bonus: Array, depth: Array, below: int, width
         beyond = horizon * advantage(later_low + width, pulls + 1)
         return low, now + expected(gain, beyond), 1 + expected(time, horizon)
 
+    def some_steps(done: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        for offset in range(stride):
+            state = step(done * stride + offset, state)
+        return state
+
     last = depth.astype(a.dtype)
     low = jnp.floor(lax.stop_gradient(centre(last))) - below
     start = low, horizon * advantage(low + cells, last), jnp.full(width, horizon)
-    low, gain, time = lax.fori_loop(0, depth, step, start)
+    low, gain, time = lax.fori_loop(0, depth // stride, some_steps, start)
     return jnp.where(low + cells == 0, gain / time, 0).sum()
 
 

@@ -121,6 +121,12 @@ def test_envelopes_by_merging(size):
     assert_allclose(found, expected, rtol=1e-9, atol=1e-9)
 
 
+def test_gittins_indices():
+    counts = np.arange(1.0, 8)
+    found = on_both(lambda: learning.gittins_bernoulli(counts[:, None], counts, 0.8), budget=4e4)
+    assert_agree(*found, rtol=0, atol=1e-7)
+
+
 @slow
 def test_deadline_problems_in_batches():
     moves = [[0.9, 0.1], [0.5, 0.5]], [[0.5, 0.5], [0.1, 0.9]]

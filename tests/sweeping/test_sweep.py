@@ -195,6 +195,7 @@ def test_batches_fit_the_memory(platform):
 
 def test_what_cannot_fit_is_refused(monkeypatch):
     monkeypatch.setattr(devices, "host_bytes", lambda: 1e6)
+    monkeypatch.setattr(devices, "device_bytes", lambda: 1e6)
     with pytest.raises(ValueError, match="give a folder"):
         jaxattn.sweep(lambda x: x, {"x": np.arange(1e5)})
     with pytest.raises(ValueError, match="more than the device has"):
