@@ -40,7 +40,7 @@ RESAMPLED_TRIAL = Work(250_000, 1000)
 FITTED_TRIAL = Work(4096, 400)
 TURN_TRIAL = Work(12_000, 1000)  # in the first turn of a fit that keeps its finished groups
 _FILLS_A_LAUNCH = 1 << 21  # plain trials, under which an accelerator's time hardly falls
-_PASSES = 64
+_PASSES = 16  # of that many lanes, in one call
 _MOST_TASKS, _FILLS_A_TASK = 256, 4_000_000
 # On a CPU: the work that is worth another thread, and that of a call that Ctrl-C waits for.
 _LEAST_WORK, _MOST_WORK = 1024, 1 << 18
@@ -99,10 +99,11 @@ def lanes_in_pass(work: int, blocks: float) -> int:
 
 def lanes_in_call(width: int, batch: int) -> int:
     """Return how many lanes of this many trials a device takes in one call of a fit's kernel."""
-    most = at_once(FITTED_TRIAL, width)
+    on_cpu = max(FITTED_TRIAL.on_cpu // width, 1)
     if not devices.on_accelerator():
-        return most
-    return max(min(_PASSES * batch, _power_of_two_up_to(most)), batch)
+        return on_cpu
+    most = min(_PASSES * batch, at_once(FITTED_TRIAL, width))
+    return _power_of_two_up_to(max(most, batch, on_cpu))
 
 
 def lanes_for_a_core(work: int, blocks: int, lanes: int, cores: int) -> int:

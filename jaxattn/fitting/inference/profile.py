@@ -9,6 +9,7 @@ That follows one ridge, and there may be others. But any point that is likely en
 the intervals. So an end is sought again from another maximum, or another end, that lies beyond it.
 """
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -309,10 +310,11 @@ class _Profiles:
         inside = self.drop < self.z**2 / 2 + _MISS
         owners, points = np.r_[self.groups[inside], rivals.groups], np.r_[self.x[inside], rivals.x]
         values, furthest = self.layout.fitted_values(owners, points), self.x.copy()
-        for group in np.intersect1d(owners, self.groups):
-            rows, own = np.flatnonzero(self.groups == group), np.flatnonzero(owners == group)
-            reach = self.sign[rows] * values[own][:, self.column[rows]]
-            furthest[rows] = points[own[np.where(np.isfinite(reach), reach, -np.inf).argmax(0)]]
+        for column, sign in itertools.product(np.unique(self.column), (-1, 1)):
+            reach = np.where(np.isfinite(values[:, column]), sign * values[:, column], -np.inf)
+            order = np.lexsort((-reach, owners))
+            rows = (self.column == column) & (self.sign == sign) & np.isin(self.groups, owners)
+            furthest[rows] = points[order[np.searchsorted(owners[order], self.groups[rows])]]
         distance = self._distances(np.arange(len(furthest)), furthest)
         is_open = np.isfinite(self.result) | (self.message == LOST)
         known = np.maximum(self.reached, self.distance * inside)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -164,15 +165,25 @@ class Lanes:
         """Return a block's log densities at these times, with 0 for all that needs no solve."""
         forward, run = kernel.compiled()
         points, every = np.arange(choices * t.size), np.zeros(self.count * self._devices, np.int32)
-        inputs = forward(self._leaves, x[None][every], every + np.int32(block))
-        moving, record = (
-            kernels.unflattened(s, np.array(a)) for s, a in zip(self._shapes, inputs, strict=True)
-        )
+        used = math.ceil(points.size / self._blocks.width)
+        inputs = forward(self._leaves, x[None].take(every, 0), every + np.int32(block))
+        # An accelerator has so many lanes that only those in use may cross to the host.
+        rows = used if self._on_accelerator else self.count
+
+        def fetched(array: Any) -> np.ndarray:
+            return np.array(array[:rows] if rows < len(array) else array)
+
+        def sent(arrays: dict[str, np.ndarray], like: Any) -> Any:
+            flat, spare = kernels.flattened(arrays), [(0, len(like) - rows), (0, 0)]
+            if rows == len(like):
+                return flat
+            return jax.device_put(jnp.pad(flat, spare, "edge"), like.sharding)
+
+        moving, record = map(kernels.unflattened, self._shapes, map(fetched, inputs))
         moving = {name: value * (value.shape[1] == 1) for name, value in moving.items()}
         if self._blocks.observation:
             record["rt_min"][:], record["rt_max"][:] = 0, np.inf
         record["choice"], time = np.divmod(np.resize(points, record["rt"].shape), t.size)
         record["rt"] = t[time]
-        used = np.int32(math.ceil(points.size / self._blocks.width))
-        found = run(kernels.flattened(moving), kernels.flattened(record), used)[1]
-        return np.asarray(found).ravel()[: points.size].reshape(-1, t.size)
+        found = run(*map(sent, (moving, record), inputs), np.int32(used))[1]
+        return fetched(found).ravel()[: points.size].reshape(-1, t.size)
