@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from jaxattn._numerics import devices
 
-# Past the second, a wider batch is no quicker on an H100.
+# This leaves room for a caller's own arrays, and for a `vmap` around the batch.
 _SHARE_OF_MEMORY, _MOST_BYTES = 1 / 8, 5e9
 
 
@@ -18,7 +18,7 @@ class Work(NamedTuple):
     """A kind of work, by its smallest unit."""
 
     on_cpu: int  # the units that a CPU takes at once
-    bytes: int  # that a unit holds in float64, with any gradient, in `benchmarks.survey`
+    bytes: int  # a generous figure for what one holds in float64, with any gradient
 
 
 SOLVE = Work(32, 400_000)  # of a built-in curved boundary, at resolution 1
@@ -26,7 +26,7 @@ DENSITY = Work(1 << 22, 160)  # at one time, from one start
 DISTRIBUTION = Work(256, 400_000)  # of the decision times under one drift
 MARCH = Work(32, 100_000)  # one trial of a varying drift, at resolution 1
 DRAW = Work(8192, 24)
-PATH = Work(8192, 150)
+PATH = Work(8192, 100)
 STEERED_STEP = Work(2048 * 32, 40)  # of one path of the simulated likelihood
 PRIOR_ENTRY = Work(1 << 12, 80)  # of a covariance, in attention
 BELIEF_ENTRY = Work(1 << 15, 200)  # of a belief, or of a table that a learning rule fills

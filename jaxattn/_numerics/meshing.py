@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxattn._numerics.panels import locate, running_sum
 
 T = TypeVar("T")
+_SPOTS = 32
 
 
 def arcsinh(values: Array) -> Array:
@@ -48,9 +49,17 @@ def graded(x: Array, demand: Array, per_e_fold: float) -> Array:
     """Raise `demand` so that a mesh widens only geometrically away from a tight spot."""
     width = jnp.maximum(jnp.diff(x), jnp.finfo(x.dtype).eps)
     centre, core = x[:-1] + width / 2, per_e_fold * width / jnp.maximum(demand, 1e-9)
-    near = jnp.maximum(jnp.abs(centre[:, None] - centre) - width[:, None] / 2, 0)
     core = jnp.maximum(core, 8 * float(jnp.finfo(x.dtype).eps) ** 0.375)
-    return jnp.maximum(demand, per_e_fold * jnp.log1p((width[:, None] / (near + core)).max(1)))
+
+    def widen(most: Array, spots: list[Array]) -> tuple[Array, None]:
+        near = jnp.maximum(jnp.abs(centre[:, None] - spots[0]) - width[:, None] / 2, 0)
+        return jnp.maximum(most, (width[:, None] / (near + spots[1])).max(1)), None
+
+    # In parts, since XLA takes minutes to compile a batch of all the pairs for a GPU.
+    padding = (0, -width.size % _SPOTS)
+    spots = [jnp.pad(each, padding, "edge").reshape(-1, _SPOTS) for each in (centre, core)]
+    ratio = lax.scan(widen, jnp.zeros_like(width), spots)[0]
+    return jnp.maximum(demand, per_e_fold * jnp.log1p(ratio))
 
 
 def adapt(
