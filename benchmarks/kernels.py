@@ -26,6 +26,7 @@ class Kernel(NamedTuple):
     # How far two devices may differ: in each item, or for random items, the share that differ.
     tolerance: float = 1e-6
     is_random: bool = False
+    is_sequential: bool = False  # its method is a long chain of steps, so launches have no target
 
     @property
     def name(self) -> str:
@@ -186,7 +187,13 @@ KERNELS = {
         "The knowledge gradient, {:,} alternatives", 3000, 3000, _gradients, _smooth_prior
     ),
     "simulated": Kernel(
-        "A million paths and their gradient, for {:,} subjects", 39, 1, _by_paths, _subjects, 1e-4
+        "A million paths and their gradient, for {:,} subjects",
+        39,
+        1,
+        _by_paths,
+        _subjects,
+        1e-4,
+        is_sequential=True,
     ),
     "stopping": Kernel(
         "`stopping.solve`, {:,} costs",
@@ -195,6 +202,7 @@ KERNELS = {
         _stopping,
         lambda count: (_uniform(0, 0.02, 0.2, count),),
         1e-5,
+        is_sequential=True,
     ),
     "gittins": Kernel(
         "{:,} Bernoulli Gittins indices",
@@ -202,6 +210,7 @@ KERNELS = {
         10**4,
         lambda _, a, b: (learning.gittins_bernoulli(a, b, 0.9),),
         lambda count: (_uniform(0, 1, 40, count), _uniform(1, 1, 40, count)),
+        is_sequential=True,
     ),
     "experiments": Kernel(
         "`learning.simulate`, {:,} runs of 100 measurements",
@@ -210,6 +219,7 @@ KERNELS = {
         _experiments,
         lambda _: (np.linspace(1, 2, 10),),
         1e-3,
+        is_sequential=True,
     ),
     "deadline": Kernel(
         "`deadline.solve`, {:,} problems of 10 states and 100 steps",
@@ -217,5 +227,6 @@ KERNELS = {
         4,
         _screening,
         lambda count: (_uniform(0, 0.3, 2, count),),
+        is_sequential=True,
     ),
 }

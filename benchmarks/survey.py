@@ -110,7 +110,7 @@ def launches_and_bytes(program: str, passes: Mapping[str, float]) -> np.ndarray:
     """Count a compiled program's launches, and the bytes that they write.
 
     A pass of a loop of unknown length counts as one launch more, since it waits for the host. Of
-    several branches the longest is counted, whether or not it is taken.
+    several branches the longest is counted, whether or not it is taken. Updates in place are not.
     """
     computations: dict[str, list[str]] = {}
     for line in program.splitlines():
@@ -131,8 +131,10 @@ def launches_and_bytes(program: str, passes: Mapping[str, float]) -> np.ndarray:
         if found[2] in ("call", "conditional"):
             called = computations.keys() & re.findall(r"%([\w.-]+)", line[found.end() :])
             return max(map(of_computation, called), key=lambda count: count[0])
-        in_place = re.search(r"dynamic.update.slice", line.split(" = ")[0])
-        return np.array([1, 0 if in_place else _bytes(found[1])])
+        inner = [n for name in re.findall(r"calls=%([^,\s]+)", line) for n in computations[name]]
+        parts = filter(None, map(_INSTRUCTION.match, [line, *inner]))
+        in_place = sum(_bytes(part[1]) for part in parts if part[2] == "dynamic-update-slice")
+        return np.array([1, max(_bytes(found[1]) - in_place, 0)])
 
     def of_computation(name: str) -> np.ndarray:
         return sum(map(of_line, computations[name]), np.zeros(2))
@@ -152,7 +154,8 @@ def survey(kernel: Kernel) -> list[str]:
     held = least + memory.temp_size_in_bytes
     met = launches <= _MOST_LAUNCHES and held <= _MOST_BYTES
     sizes = (f"{size / 1e9:,.3g}" for size in (held, written, least))
-    return [kernel.name, f"{launches:,.0f}", *sizes, verdict("2,000 launches and 8 GB", met)]
+    target = "" if kernel.is_sequential else verdict("2,000 launches and 8 GB", met)
+    return [kernel.name, f"{launches:,.0f}", *sizes, target]
 
 
 if __name__ == "__main__":

@@ -63,6 +63,11 @@ def _sizes(process: Process, resolution: int) -> _Sizes:
     )
 
 
+def has_exact_steps(process: Process) -> bool:
+    """Say whether each spell between two switches is one step."""
+    return _sizes(process, 1).steps == 1
+
+
 class _Panel(NamedTuple):
     """Some steps, and a kick before each and after the last."""
 

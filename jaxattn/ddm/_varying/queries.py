@@ -31,7 +31,8 @@ def _strain(error: Array, value: Array) -> Array:
 def _decisions(process: Process, t: Array, side: Array, hits: bool, resolution: int) -> Estimate:
     """Return the log density of a decision at each t, or if not `hits`, of none by then."""
     shape = jnp.broadcast_shapes(t.shape, side.shape, _parts.trial_shape(process))
-    count, most = math.prod(shape), batching.at_once(batching.MARCH, resolution)
+    work = batching.SHORT_MARCH if marching.has_exact_steps(process) else batching.MARCH
+    count, most = math.prod(shape), batching.at_once(work, resolution)
     if not count:
         return Estimate(*jnp.zeros((2, *shape), t.dtype))
     chunks = -(-count // most)
