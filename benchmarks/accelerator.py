@@ -3,13 +3,14 @@
 Everything compiles first, side by side. Nothing else runs while anything is timed.
 """
 
-import contextlib
 import functools
 import math
+import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -25,7 +26,7 @@ from benchmarks.references import CHECKS
 from jaxattn import ddm
 from jaxattn._numerics import devices
 from jaxattn._numerics.devices import Placement
-from jaxattn.fitting.optimise.lanes import Lanes
+from jaxattn.fitting.optimise import lanes
 
 _SUBJECTS, _TRIALS = 10_000, 120
 _FIT = {"by": "subject", "drift": "0 + value", "boundary": "hyperbolic", "non_decision_range": 0}
@@ -41,23 +42,26 @@ def _at(placement: Placement, work: Callable[[], Any]) -> Any:
 class _Compiled(NamedTuple):
     program: Any
     arrays: Any
-    seconds: float
 
     @classmethod
     def of(cls, kernel: Kernel, count: int) -> "_Compiled":
         arrays = jax.device_put(kernel.arrays(count))
-        began = time.perf_counter()
         program = jax.jit(functools.partial(kernel.function, count)).lower(*arrays).compile()
-        return cls(program, arrays, time.perf_counter() - began)
+        return cls(program, arrays)
 
     def __call__(self) -> Any:
         return jax.block_until_ready(self.program(*self.arrays))
 
-    def timed(self) -> tuple[Any, float]:
-        """Return the results, and the median time of up to five more runs."""
-        results, times = self(), [once(self)]
-        times += [once(self) for _ in range(min(4, int(1 / times[0])))]
-        return results, float(np.median(times))
+    def timed(self, copies: int = 1) -> tuple[Any, float]:
+        """Return the results, and the median time of some copies that run side by side."""
+        times: list[float] = []
+        with ThreadPoolExecutor(copies) as pool:
+            # A first run is slower by some milliseconds, which matters only if it is short.
+            while len(times) < 5 and sum(times) < 2:
+                began, placement = time.perf_counter(), Placement.current()
+                results = [*pool.map(functools.partial(_at, placement), [self] * copies)].pop()
+                times.append(time.perf_counter() - began)
+        return results, float(np.median(times[1:] or times))
 
 
 def _launches(work: Callable[[], Any]) -> str:
@@ -79,7 +83,10 @@ def _difference(kernel: Kernel, found: np.ndarray, expected: np.ndarray) -> floa
 
 
 def _kernel_row(kernel: Kernel, on_device: _Compiled, on_cpu: _Compiled) -> list[str]:
-    (results, seconds), ((expected, *_), cpu_seconds) = on_device.timed(), on_cpu.timed()
+    results, seconds = on_device.timed()
+    # XLA spreads one call poorly over the cores, so each gets a call of its own.
+    (expected, *_), cpu_seconds = on_cpu.timed(devices.cores())
+    cpu_count = kernel.on_cpu * devices.cores()
     expected = np.atleast_1d(expected)
     difference = _difference(
         kernel, np.asarray(results[0].ravel()[: expected.size]), expected.ravel()
@@ -91,11 +98,10 @@ def _kernel_row(kernel: Kernel, on_device: _Compiled, on_cpu: _Compiled) -> list
     return [
         kernel.name,
         duration(seconds),
-        f"{duration(cpu_seconds)} for {kernel.on_cpu:,}",
-        f"{cpu_seconds / kernel.on_cpu / (seconds / kernel.count):,.1f}",
+        f"{duration(cpu_seconds)} for {cpu_count:,}",
+        f"{cpu_seconds / cpu_count / (seconds / kernel.count):,.1f}",
         _launches(on_device),
         f"{held / 1e9:.1f}",
-        f"{on_device.seconds:.0f} s",
         verdict(
             f"{difference:.0e} apart, {failed:.0e} NaN", difference <= allowed and failed < 1e-3
         ),
@@ -112,60 +118,76 @@ def _study(subjects: int) -> pd.DataFrame:
     return pd.DataFrame({name: np.ravel(each) for name, each in columns.items()})
 
 
-class _Use(NamedTuple):
-    """What one call of a fit's kernel did."""
+@dataclass
+class _Use:
+    """What a fit asked of its kernels."""
 
-    real: int
-    run: int
+    calls: int = 0
+    real: int = 0  # the lanes that held trials
+    run: int = 0
+    compiling: float = 0
+    running: float = 0
+
+
+class _Fitted(NamedTuple):
+    table: pd.DataFrame
     seconds: float
+    use: _Use
 
+    @classmethod
+    def of(cls, study: pd.DataFrame, **options: Any) -> "_Fitted":
+        use, run, compiled = _Use(), lanes.Lanes.run, lanes.Kernel.compiled
 
-@contextlib.contextmanager
-def watching_lanes() -> Iterator[list[_Use]]:
-    """List the calls of a fit's kernels, with how many lanes were real and how many were run."""
-    calls, run = [], Lanes.run
+        def wait(kernel: lanes.Kernel) -> Any:
+            use.compiling += once(lambda: compiled(kernel))
+            return compiled(kernel)
 
-    def watched(lanes: Lanes, kernel: Any, x: np.ndarray, blocks: np.ndarray) -> np.ndarray:
-        began, found = time.perf_counter(), run(lanes, kernel, x, blocks)
-        seconds, count = time.perf_counter() - began, math.ceil(blocks.size / lanes.count)
-        with lanes.placement.active():
-            batch = lanes.batch(kernel.resolution)
-        calls.append(_Use(blocks.size, math.ceil(blocks.size / batch) * batch, seconds))
-        calls.extend([_Use(0, 0, 0)] * (count - 1))
+        def watch(own: lanes.Lanes, kernel: lanes.Kernel, x: Any, blocks: np.ndarray) -> Any:
+            wait(kernel)
+            began, found = time.perf_counter(), run(own, kernel, x, blocks)
+            use.running += time.perf_counter() - began
+            batch = _at(own.placement, lambda: own.batch(kernel.resolution))
+            use.calls += math.ceil(blocks.size / own.count)
+            use.real += blocks.size
+            use.run += math.ceil(blocks.size / batch) * batch
+            return found
+
+        with (
+            mock.patch.object(lanes.Lanes, "run", watch),
+            mock.patch.object(lanes.Kernel, "compiled", wait),
+        ):
+            began, table = time.perf_counter(), jaxattn.fit(study, **_FIT, **options).table
+        found = cls(table, time.perf_counter() - began, use)
+        print(f"{len(table):,} fits took {found.seconds:.1f} s: {use}", file=sys.stderr)
         return found
 
-    with mock.patch.object(Lanes, "run", watched):
-        yield calls
-
-
-def _fit(study: pd.DataFrame, **options: Any) -> tuple[pd.DataFrame, float, list[_Use]]:
-    with watching_lanes() as calls:
-        began, table = time.perf_counter(), jaxattn.fit(study, **_FIT, **options).table
-    return table, time.perf_counter() - began, calls
-
-
-def _fit_rows(study: pd.DataFrame, cpu: Placement) -> Iterator[list[str]]:
-    """Each fit is timed with its compiling. The device's is repeated, to show it without."""
-    expected, cpu_seconds, _ = _at(cpu, lambda: _fit(study))
-    yield ["The CPU", duration(cpu_seconds), "", "", "", ""]
-    has_numbers = expected["log_likelihood"].notna()
-    runs = {"The device": {}, "The device again": {}, "A search in float32": {"float32": True}}
-    for title, options in runs.items():
-        table, seconds, calls = _fit(study, **options)
-        real, run, inside = np.sum(calls, 0)
-        lost = (expected["log_likelihood"] - table["log_likelihood"])[has_numbers]
-        short = np.mean(~(lost < _SAME_LIKELIHOOD))
-        converged = (table["status"] == "converged").mean()
-        is_full = len(calls) <= _MOST_CALLS and real / run >= _LEAST_FILLED
-        filling = f"{len(calls):,} calls, {real / run:.0%} of lanes real"
-        yield [
-            title,
-            duration(seconds),
-            duration(inside),
-            "" if options else verdict(filling, is_full),
-            f"{converged:.2%}, against {(expected['status'] == 'converged').mean():.2%}",
-            verdict(f"{short:.2%} are lower than the CPU's by {_SAME_LIKELIHOOD}", short <= 1e-3),
+    def row(self, title: str, on_cpu: "_Fitted") -> list[str]:
+        expected = on_cpu.table["log_likelihood"][: len(self.table)]
+        apart = (expected - self.table["log_likelihood"])[expected.notna()].abs()
+        differ = int((~(apart < _SAME_LIKELIHOOD)).sum())
+        return [
+            f"{len(self.table):,} {title}",
+            *map(duration, (self.seconds, self.use.compiling, self.use.running)),
+            f"{(self.table['status'] == 'converged').sum():,}",
+            verdict(f"{differ} are {_SAME_LIKELIHOOD} apart", differ <= 1e-3 * len(apart)),
         ]
+
+
+def _fit_rows(study: pd.DataFrame, cpu: Placement) -> tuple[list[list[str]], str]:
+    """Return the table's rows, and how well the device was filled."""
+    found = _Fitted.of(study)
+    # This one ends on the CPU, whose time for all the subjects the next fit shows.
+    rough = _Fitted.of(study.head(len(study) // 10), float32=True)
+    on_cpu = _at(cpu, lambda: _Fitted.of(study))
+    titled = {"on the device": found, "on the CPU": on_cpu, "searched in float32": rough}
+    calls, filled = found.use.calls, found.use.real / found.use.run
+    filling = (
+        verdict(f"{calls:,} calls; at most {_MOST_CALLS}", calls <= _MOST_CALLS),
+        verdict(
+            f"{filled:.0%} of lanes real; at least {_LEAST_FILLED:.0%}", filled >= _LEAST_FILLED
+        ),
+    )
+    return [each.row(title, on_cpu) for title, each in titled.items()], ". ".join(filling)
 
 
 def main(quick: bool) -> int:
@@ -199,12 +221,13 @@ def main(quick: bool) -> int:
             _kernel_row(kernel, *(each.result() for each in pair))
             for kernel, pair in zip(kernels, compiled, strict=True)
         ]
-    columns = "Kernel", "Device", "CPU", "Ratio", "Launches", "GB held", "Compiling", "Answers"
+    columns = "Kernel", "Device", "CPU", "Ratio", "Launches", "GB held", "Answers"
     show_table("Kernels. The ratio is that of the times for one item", columns, timed)
     del compiled
-    fits = [*_fit_rows(study.result(), cpu)]
-    title = f"{len(study.result()) // _TRIALS:,} hyperbolic fits of {_TRIALS} trials"
-    show_table(title, ["Where", "Time", "In kernels", "Filling", "Converged", "Answers"], fits)
+    fits, filling = _fit_rows(study.result(), cpu)
+    columns = "Fits", "Time", "Compiling", "In kernels", "Converged", "Against the CPU"
+    show_table(f"Hyperbolic fits of {_TRIALS} trials each", columns, fits)
+    print(filling)
     print(f"In all {time.perf_counter() - began:.0f} s")
     answers = [*(cell for row in rows for cell in row), *(row[-1] for row in timed + fits)]
     return int(any("MISSED" in cell for cell in answers))

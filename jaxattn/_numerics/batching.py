@@ -98,9 +98,10 @@ def lanes_in_pass(work: int, blocks: float) -> int:
     return _power_of_two_up_to(min(wanted, at_once(FITTED_TRIAL, work)))
 
 
-def lanes_in_call(width: int, batch: int) -> int:
+def lanes_in_call(width: int, batch: int, blocks: float) -> int:
     """Return how many lanes of this many trials a device takes in one call of a fit's kernel."""
-    on_cpu = max(FITTED_TRIAL.on_cpu // width, 1)
+    # In a large study, the cores would otherwise queue for Python between short calls.
+    on_cpu = max(FITTED_TRIAL.on_cpu * (8 if blocks >= 1024 else 1) // width, 1)
     if not devices.on_accelerator():
         return on_cpu
     most = min(_PASSES * batch, at_once(FITTED_TRIAL, width))

@@ -42,7 +42,7 @@ def test_batches_follow_the_memory(monkeypatch):
         sizes.append(batching.at_once(batching.SOLVE))
         batch = batching.lanes_in_pass(10**4, 10**6)
         assert batch == 1 or batch * 10**4 * batching.FITTED_TRIAL.bytes <= memory / 8
-        assert batching.lanes_in_call(128, batch) % batch == 0
+        assert batching.lanes_in_call(128, batch, 10**6) % batch == 0
     assert sizes == [1, 625, 2500, 12_500, 12_500]
     with jax.default_device(devices.cpu()):
         assert batching.at_once(batching.SOLVE) == 32

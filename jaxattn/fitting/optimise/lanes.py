@@ -93,7 +93,7 @@ class Lanes:
         with placement.active():
             self._on_accelerator, mesh = devices.on_accelerator(), kernels.mesh()
             self._devices, self._load = mesh.size, load / mesh.size
-            self.count = batching.lanes_in_call(blocks.width, self.batch(1))
+            self.count = batching.lanes_in_call(blocks.width, self.batch(1), self._load)
             resident = jax.device_put(resident, kernels.everywhere(mesh))
             self._leaves = jax.tree.leaves(resident)
             self.forward, self.backward, self._shapes = kernels.maps(
