@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxattn._numerics import batching
+
 Tree = Any
 
 
@@ -118,7 +120,7 @@ def map_elements(function: Callable[[Tree], Tree], arrays: Tree, chunk: int) -> 
     shape = common_shape(arrays)
     if (count := math.prod(shape)) <= chunk:
         return function(arrays)
-    size = -(-count // -(-count // chunk))
+    size = batching.evenly(count, chunk)
     leaves, tree = jax.tree.flatten(arrays)
 
     def split(leaf: Array) -> Array:

@@ -22,7 +22,7 @@ class Work(NamedTuple):
 
 
 SOLVE = Work(32, 400_000)  # of a built-in curved boundary, at resolution 1
-DENSITY = Work(1 << 22, 160)  # at one time, from one start
+DENSITY = Work(1 << 17, 160)  # at one time, from one start
 DISTRIBUTION = Work(256, 400_000)  # of the decision times under one drift
 MARCH = Work(32, 220_000)  # one trial of a varying drift, at resolution 1
 SHORT_MARCH = Work(32, 50_000)  # one that takes a single step between its drift's switches
@@ -61,6 +61,12 @@ def at_once(work: Work, units: int = 1) -> int:
     """Return how many items run together, if each is this many units of the work."""
     most = budget() / work.bytes if devices.on_accelerator() else work.on_cpu
     return max(int(most // max(units, 1)), 1)
+
+
+def evenly(count: int, most: int) -> int:
+    """Return the size of equal batches that cover `count`. A CPU is far slower at odd sizes."""
+    size = math.ceil(count / math.ceil(count / most))
+    return min(math.ceil(size / 128) * 128, most, count)
 
 
 def steps_in_pass() -> int:

@@ -165,7 +165,7 @@ def _simulate(
     by_trial = _parts.map_trials(
         lambda leaf, axes: _by_lane(leaf, axes, shape), (process.by_trial(), valid)
     )
-    width = -(-count // -(-count // batching.at_once(batching.PATH)))
+    width = batching.evenly(count, batching.at_once(batching.PATH))
 
     def chunk(first: Array) -> Tree:
         trial = first + jnp.arange(width, dtype=jnp.uint32)
