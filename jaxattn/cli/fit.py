@@ -34,9 +34,8 @@ def command(
     A VALUE is a number (fixed), "free", or a formula such as "0 + coherence". If a fit is stopped,
     the same command resumes it.
     """
-    import jax
-
     from jaxattn import workflow
+    from jaxattn._numerics import devices
     from jaxattn.cli import display
     from jaxattn.report.files import OUTPUT_FILES, save
     from jaxattn.tables.writing import check_destination
@@ -46,9 +45,10 @@ def command(
             display.show_dry_run(workflow.dry_run(files, **asked))
             return
         check_destination(out, OUTPUT_FILES, overwrite)
+        # A fit can use a device with no float64, which other commands leave.
+        own = devices.Placement(None, not devices.lacks_float64())
         configure_jax(no_cache)
-        # A fit can use a device with no float64, which other commands have left by now.
-        with display.showing_progress() as progress, jax.default_device(None):
+        with display.showing_progress() as progress, own.active():
             fits = workflow.run(files, asked | {"out": out, "progress": progress})
         # The report comes even if saving fails, and saving even if nobody reads the report.
         try:

@@ -25,6 +25,7 @@ from jaxattn.fitting.optimise.optima import Estimates
 from jaxattn.fitting.optimise.search import search
 from jaxattn.fitting.results import description, distributions, tabulation
 from jaxattn.fitting.results.fits import Fits
+from jaxattn.tables.table import InputError
 
 _TURN_SECONDS = 15.0  # how long a turn after the first should take
 
@@ -39,7 +40,10 @@ def _placed(runs_users_code: bool, float32: bool) -> Iterator[Placement | None]:
     """Compute in float64, on the CPU if the search is in float32. Yield where that search is."""
     is_rough = (float32 or devices.lacks_float64()) and not runs_users_code
     rough = Placement.current()._replace(is_float64=False) if is_rough else None
-    exact = Placement(devices.cpu(), True).active() if is_rough else contextlib.nullcontext()
+    try:
+        exact = Placement(devices.cpu(), True).active() if is_rough else contextlib.nullcontext()
+    except RuntimeError:
+        raise InputError("A search in float32 ends on the CPU. Add cpu to JAX_PLATFORMS.") from None
     with exact, devices.float64(runs_users_code=runs_users_code):
         yield rough
 

@@ -248,6 +248,31 @@ def test_a_device_with_no_float64_is_never_asked_for_it(study, monkeypatch):
     assert [*dict.fromkeys(places)] == ["tpu", "float32", "cpu", "float64"]
 
 
+@slow
+def test_commands_leave_a_device_with_no_float64(study, tmp_path):
+    study.to_csv(tmp_path / "trials.csv", index=False)
+    program = """
+import jax
+from jaxattn._numerics import devices
+from jaxattn.cli.main import app
+from jaxattn.fitting.optimise import kernels
+
+jax.default_backend, compiled, used = lambda: "tpu", kernels.compiled, set()
+kernels.compiled = lambda each: used.add(each.placement) or compiled(each)
+app("fit trials.csv --boundary constant --non-decision-range 0".split(), standalone_mode=False)
+assert used == {(None, False), (devices.cpu(), True)}, used
+assert (devices.platform(), devices.has_float64()) == ("cpu", True)
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    assert list(pd.read_csv(tmp_path / "results/fits.csv")["status"]) == ["converged"]
+
+
+def test_float32_needs_the_cpu_too(study, monkeypatch):
+    monkeypatch.setattr(devices, "cpu", lambda: jax.local_devices(backend="absent")[0])
+    with pytest.raises(ValueError, match="Add cpu to JAX_PLATFORMS"):
+        jaxattn.fit(study, float32=True)
+
+
 def test_what_cannot_search_in_float32_says_so(study):
     with pytest.raises(ValueError, match="Leave --float32 out"):
         jaxattn.fit(study, method="bayes", float32=True)
