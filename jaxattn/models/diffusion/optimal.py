@@ -46,7 +46,7 @@ def _curve(t: Any, scale: Any, pace: Any, cube: Any) -> Any:
 
 class _OptimalFamily(Family):
     sets_unit: ClassVar[bool] = True
-    noise_ratio = np.sqrt(2)  # the rule's noise is that of each of two signals
+    noise_ratio = math.sqrt(2)  # the rule's noise is that of each of two signals
 
     def report(self, coordinates: Values, scales: Scales, unit: Any) -> dict[str, Any]:
         scale, pace, cube = _fields_at(self.listed(coordinates), scales, np)
