@@ -6,6 +6,8 @@ import os
 from types import ModuleType
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Otherwise a time that includes compiling would depend on what ran before.
+os.environ["JAXATTN_NO_CACHE"] = "1"
 
 import jax
 

@@ -78,13 +78,16 @@ def _pyddm_likelihood(trials: pd.DataFrame, exact: float) -> Row:
 
 def _command(study: pd.DataFrame, peer_seconds: float | None) -> Iterator[Row]:
     work = "Whole command, 39 subjects and 2 boundaries"
-    if note := missing("typer", "formulaic", "matplotlib", "platformdirs", "flatbuffers"):
+    if note := missing("typer", "formulaic", "matplotlib", "platformdirs"):
         yield Row(work, verdict=note)
         return
     with tempfile.TemporaryDirectory() as folder:
         study.to_csv(data := Path(folder, "trials.csv"), index=False)
         Path(folder, "cache").mkdir()
-        environment = {"JAX_COMPILATION_CACHE_DIR": str(Path(folder, "cache"))}
+        environment = {
+            "JAX_COMPILATION_CACHE_DIR": str(Path(folder, "cache")),
+            "JAXATTN_NO_CACHE": "0",
+        }
         arguments = ["-m", "jaxattn", "fit", str(data), *_COMMAND, "--out", folder]
         (cold, peak, _), (warm, warm_peak, _) = (
             in_new_process(arguments, environment) for _ in range(2)

@@ -12,7 +12,7 @@ import pandas as pd
 
 from benchmarks.harness import Row, median_time, missing, once, verdict
 from jaxattn import ddm
-from jaxattn.fitting.compiling import compiler_options
+from jaxattn._numerics.compiling import compiler_options
 from jaxattn.tables import fixations
 
 # Drift per rating point and discount, as in Krajbich, Armel and Rangel (2010) at unit noise, and

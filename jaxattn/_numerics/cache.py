@@ -1,7 +1,7 @@
-"""Upkeep of the folder of compiled code.
+"""The folder of compiled code, and its upkeep.
 
 JAX writes an entry in place and never replaces it, so one that was cut short would be compiled
-again, with a warning, on every later run. Its own limit on size leaves out our traces, and fails
+again, with a warning, on every later run. Its own limit on size leaves out our kernels, and fails
 in a folder that was filled without that limit.
 """
 
@@ -13,9 +13,11 @@ import time
 import zlib
 from pathlib import Path
 
+import jax
+
 MOST_BYTES = 500_000_000
 _ENTRY = re.compile(r".+-[0-9a-f]{64}-cache")
-_TRACE = re.compile(r"jaxattn-[0-9a-f]{64}\.trace")
+_KERNEL = re.compile(r"jaxattn-[0-9a-f]{64}\.\w+")
 _LAST_CHECK = ".jaxattn-checked"
 _COARSEST_CLOCK = 2.0  # of a file system, in seconds
 _ZSTANDARD = b"\x28\xb5\x2f\xfd"
@@ -61,11 +63,11 @@ def drop_damaged(folder: Path) -> None:
 
 
 def shrink(folder: Path, is_ours: bool) -> None:
-    """Keep the files last used that fit in `MOST_BYTES`. In another's folder, only traces count."""
+    """Keep the files last used that fit in `MOST_BYTES`. In another's folder, only ours count."""
     files = {
         path: status
         for path, status in _files(folder).items()
-        if is_ours or _TRACE.fullmatch(path.name)
+        if is_ours or _KERNEL.fullmatch(path.name)
     }
     total = sum(status.st_size for status in files.values())
     for path in sorted(files, key=lambda path: max(files[path].st_atime, files[path].st_mtime)):
@@ -81,3 +83,32 @@ def tidy(folder: Path, is_ours: bool = False) -> None:
     with contextlib.suppress(OSError):
         shrink(folder, is_ours)
         drop_damaged(folder)
+
+
+def _private_folder() -> Path | None:
+    """Return a folder that only this user can write. Compiled code from it will be run."""
+    import platformdirs
+
+    own = platformdirs.user_cache_path("jaxattn") / "compiled"
+    try:
+        own.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.name == "posix":
+            if own.stat().st_uid != os.getuid():
+                return None
+            own.chmod(0o700)
+    except OSError:
+        return None
+    return own
+
+
+def folder() -> Path | None:
+    """Return where compiled code is kept, tidied, or None if it may not be kept."""
+    is_refused = os.environ.get("JAXATTN_NO_CACHE", "").lower() not in ("", "0", "false", "no")
+    if is_refused or not jax.config.values["jax_enable_compilation_cache"]:
+        return None
+    if given := jax.config.values["jax_compilation_cache_dir"]:
+        tidy(Path(given))
+        return Path(given)
+    if own := _private_folder():
+        tidy(own, is_ours=True)
+    return own

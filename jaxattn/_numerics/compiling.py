@@ -1,22 +1,31 @@
-"""Compiling a kernel quickly, and remembering its trace.
+"""Compiling a kernel quickly, and keeping it for later processes.
 
-JAX's persistent cache saves compiling but not tracing, which is then half of a small fit's
-time. So where that cache is on, the traced program is kept beside it.
+JAX's own cache must be turned on for the whole process, and saves compiling but not tracing. So a
+kernel that has a name is kept whole, and is loaded with neither.
 """
 
 import contextlib
 import functools
 import hashlib
+import os
+import pickle
+import platform
+import uuid
 from collections.abc import Callable, Sequence
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import equinox
 import jax
+from jax.experimental import serialize_executable
 
-from jaxattn._numerics import devices
-from jaxattn.fitting import cache
-from jaxattn.tables import staging
+from jaxattn._numerics import cache, devices
+
+# The settings of JAX that can change a kernel.
+_SETTINGS = (
+    *("jax_enable_x64", "jax_disable_most_optimizations", "jax_default_matmul_precision"),
+    *("jax_default_prng_impl", "jax_threefry_partitionable"),
+)
 
 
 def compiler_options() -> dict[str, Any]:
@@ -30,45 +39,66 @@ def compiler_options() -> dict[str, Any]:
 
 @functools.cache
 def code_digest() -> str:
-    digest = hashlib.sha256(f"{jax.__version__} {equinox.__version__}".encode())
+    versions = [metadata.version(name) for name in ("jax", "jaxlib", "equinox", "optax")]
+    digest = hashlib.sha256(repr(versions).encode())
     for source in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.hexdigest()
 
 
-def _cache_folder() -> Path | None:
-    folder = jax.config.values["jax_compilation_cache_dir"]
-    if not (folder and jax.config.values["jax_enable_compilation_cache"] and Path(folder).is_dir()):
-        return None
-    return Path(folder)
+@functools.cache
+def _processor() -> str:
+    """Tell this CPU from any that lacks some of its instructions, as in a shared home folder."""
+    with contextlib.suppress(OSError, StopIteration), Path("/proc/cpuinfo").open() as lines:
+        return next(line for line in lines if line.startswith(("flags", "Features")))
+    return platform.node()
 
 
-def _trace_file(folder: Path, name: str) -> Path:
-    key = hashlib.sha256(f"{name} {devices.platform()} {code_digest()}".encode())
-    return folder / f"jaxattn-{key.hexdigest()}.trace"
+def _file(folder: Path, name: str, used: Sequence[Any]) -> Path:
+    hardware = [(each.id, each.device_kind, each.client.platform_version) for each in used]
+    settings = [jax.config.values[each] for each in _SETTINGS], os.environ.get("XLA_FLAGS")
+    key = name, code_digest(), platform.python_version(), _processor(), devices.platform()
+    digest = hashlib.sha256(repr((key, hardware, settings)).encode())
+    return folder / f"jaxattn-{digest.hexdigest()}.kernel"
 
 
-def _remembered(function: Any, inputs: Sequence[Any], file: Path) -> Any:
-    """Return the function as read from `file`, which is written anew if absent or damaged."""
+def _loaded(file: Path, used: Sequence[Any]) -> Any:
+    """Return the kernel in a file, or None if that is absent or damaged."""
     with contextlib.suppress(OSError):
-        checksum, _, program = file.read_bytes().partition(b"\n")
-        if checksum == hashlib.sha256(program).hexdigest().encode():
-            return jax.jit(jax.export.deserialize(bytearray(program)).call)
-    platforms = None if devices.on_accelerator() else ["cpu"]
-    program = bytes(jax.export.export(function, platforms=platforms)(*inputs).serialize())
-    content = hashlib.sha256(program).hexdigest().encode() + b"\n" + program
+        checksum, _, content = file.read_bytes().partition(b"\n")
+        if checksum == hashlib.sha256(content).hexdigest().encode():
+            code, inputs, outputs = pickle.loads(content)
+            load = serialize_executable.deserialize_and_load
+            return load(code, inputs, outputs, used[0].client, used)
+    return None
+
+
+def _keep(kernel: Any, file: Path) -> None:
+    content = pickle.dumps(serialize_executable.serialize(kernel))
     with contextlib.suppress(OSError):
-        staging.change(file.parent, {file.name: lambda staged: staged.write(content)})
-    return jax.jit(jax.export.deserialize(bytearray(program)).call)
+        file.write_bytes(hashlib.sha256(content).hexdigest().encode() + b"\n" + content)
 
 
 def compile_kernel(
-    name: str | None, function: Callable[..., Any], inputs: Sequence[Any]
-) -> Callable[..., Any]:
-    """Compile a function. `name` must tell it from every other kernel, or be None."""
-    jitted = jax.jit(function)
-    if folder := _cache_folder():
-        cache.tidy(folder)
-        if name is not None:
-            jitted = _remembered(jitted, inputs, _trace_file(folder, name))
-    return jitted.lower(*inputs).compile(compiler_options())
+    name: str | None,
+    build: Callable[[], tuple[Callable[..., Any], Sequence[Any]]],
+    used: Sequence[Any] | None = None,
+) -> Any:
+    """Load a kernel, or else compile the function and arguments that `build` returns.
+
+    `name` must tell it from every other kernel, or be None. `used` are its devices.
+    """
+    used = used or devices.local()[:1]
+    folder = cache.folder() if name else None
+    file = _file(folder, name, used) if folder and name else None
+    if file and (kernel := _loaded(file, used)):
+        return kernel
+    function, inputs = build()
+    if file:
+        # A kernel that came from JAX's own cache cannot be saved again, so it must not be there.
+        function = functools.partial(function)
+        function.__name__ = f"kernel_{uuid.uuid4().hex}"  # type: ignore[attr-defined]
+    kernel = jax.jit(function).lower(*inputs).compile(compiler_options())
+    if file:
+        _keep(kernel, file)
+    return kernel

@@ -13,15 +13,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from jaxattn._numerics import batching
+from jaxattn._numerics.compiling import compile_kernel
+from jaxattn._numerics.devices import Placement
 
 # Given problem numbers and a point for each, return values and gradients. NaN is infeasible.
 Objective = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 Hessians = Callable[..., np.ndarray]  # with the arguments of `difference_hessians`
 
-_LBFGS = optax.scale_by_lbfgs(memory_size=10)
 _LONGEST_STEP, _SHORTEST_STEP = 1.5, 1e-11
 _SAME_BASIN = 0.02
 _DIFFERENCE_STEP, _WIDE_STEP = 1e-5, 2e-3
@@ -60,17 +60,30 @@ def _evaluate(
     return np.where(feasible, value, np.inf), np.where(feasible[:, None], gradient, 0)
 
 
-@jax.jit
-def _lbfgs_update(state: Any, request: Any) -> Any:
-    """Advance some problems. A row has a point, its gradient, and whether to move and to forget."""
+@functools.cache
+def _lbfgs_update(batch: int, size: int, placement: Placement) -> Any:
+    """Compile a step of some problems, which takes their state and a request for each.
 
-    def one(state: Any, request: Any) -> Any:
-        x, gradient = jnp.split(request[:-2], 2)
-        state = jax.tree.map(lambda leaf: jnp.where(request[-1] > 0, 0, leaf), state)
-        step, after = _LBFGS.update(gradient, state, x)
-        return step, jax.tree.map(functools.partial(jnp.where, request[-2] > 0), after, state)
+    A request has a point, its gradient, whether to move, and whether to forget the past first.
+    """
 
-    return jax.vmap(one)(state, request)
+    def build() -> tuple[Callable[..., Any], Any]:
+        import optax  # which a kernel that was kept does not need
+
+        lbfgs = optax.scale_by_lbfgs(memory_size=10)
+        shapes, tree = jax.tree.flatten(jax.eval_shape(lbfgs.init, np.zeros(size)))
+
+        def one(state: list[Any], request: Any) -> Any:
+            x, gradient = jnp.split(request[:-2], 2)
+            state = [jnp.where(request[-1] > 0, 0, leaf) for leaf in state]
+            step, after = lbfgs.update(gradient, jax.tree.unflatten(tree, state), x)
+            pairs = zip(jax.tree.leaves(after), state, strict=True)
+            return step, [jnp.where(request[-2] > 0, *pair) for pair in pairs]
+
+        states = [jax.ShapeDtypeStruct((batch, *leaf.shape), leaf.dtype) for leaf in shapes]
+        return jax.vmap(one), (states, np.zeros((batch, 2 * size + 2)))
+
+    return compile_kernel(f"L-BFGS {batch} {size}", build)
 
 
 class _Memory:
@@ -79,8 +92,8 @@ class _Memory:
     def __init__(self, count: int, size: int) -> None:
         self.size, self.padded = size, -(-size // 8) * 8
         self.batch, self.forgets = batching.problems_at_once(count), np.zeros(count, bool)
-        shapes = jax.eval_shape(_LBFGS.init, np.zeros(self.padded))
-        blank = jax.tree.map(lambda leaf: np.zeros((self.batch, *leaf.shape), leaf.dtype), shapes)
+        self.update = _lbfgs_update(self.batch, self.padded, Placement.current())
+        blank = [np.zeros(leaf.shape, leaf.dtype) for leaf in self.update.out_info[1]]
         self.states = [blank] * -(-count // self.batch)
 
     def forget(self, rows: np.ndarray) -> None:
@@ -96,7 +109,7 @@ class _Memory:
             request[lanes, : self.size] = x[own]
             request[lanes, self.padded : self.padded + self.size] = gradient[own]
             request[lanes, -2], request[lanes, -1] = 1, self.forgets[rows[own]]
-            step, self.states[batch] = _lbfgs_update(self.states[batch], request)
+            step, self.states[batch] = self.update(self.states[batch], request)
             result[own] = -np.asarray(step)[lanes, : self.size]
         self.forgets[rows] = False
         return result

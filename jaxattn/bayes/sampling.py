@@ -18,10 +18,10 @@ from numpyro.infer.hmc import HMCState, hmc
 from numpyro.infer.util import ParamInfo
 
 from jaxattn._numerics import devices
+from jaxattn._numerics.compiling import compiler_options
 from jaxattn.bayes import approximation
 from jaxattn.bayes.hierarchy import Hierarchy, Point, Reparameterisation
 from jaxattn.bayes.target import Target
-from jaxattn.fitting.compiling import compiler_options
 from jaxattn.fitting.likelihood import Packed
 from jaxattn.models.timing import ALLOW_LAPSES
 from jaxattn.tables.table import InputError

@@ -1,6 +1,5 @@
 """What every command shares: parsing, exit codes, and the process-wide JAX options."""
 
-import os
 import sys
 import warnings
 from collections import Counter
@@ -9,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-import platformdirs
 import typer
 from typer.core import TyperCommand
 
@@ -75,36 +73,20 @@ def naming_options() -> Iterator[None]:
         raise InputError(f"--{name.replace('_', '-')}{must}{rest}.") from None
 
 
-def _private_cache() -> Path | None:
-    """Return a folder that only this user can write. Compiled code from it will be run."""
-    folder = platformdirs.user_cache_path("jaxattn") / "compiled"
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if os.name == "posix":
-            if folder.stat().st_uid != os.getuid():
-                return None
-            folder.chmod(0o700)
-    except OSError:
-        return None
-    return folder
-
-
 def configure_jax(no_cache: bool) -> None:
     """Turn on float64, on the CPU if the device has none, and the cache of compiled code."""
     import jax
 
-    from jaxattn._numerics import devices
-    from jaxattn.fitting import cache
+    from jaxattn._numerics import cache, devices
 
     jax.config.update("jax_enable_x64", True)
     if devices.lacks_float64():
         jax.config.update("jax_default_device", devices.cpu())
-    given = jax.config.values["jax_compilation_cache_dir"]
-    folder = None if no_cache else given or _private_cache()
+    folder = None if no_cache else cache.folder()
     jax.config.update("jax_enable_compilation_cache", folder is not None)
     if folder is not None:
-        cache.tidy(Path(folder), is_ours=not given)
-        jax.config.update("jax_compilation_cache_dir", str(folder))
+        if not jax.config.values["jax_compilation_cache_dir"]:
+            jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
         # The disk may be full, or another run may be writing the entry. JAX then compiles.
         warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")

@@ -11,7 +11,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from jaxattn.fitting.compiling import code_digest
+from jaxattn._numerics.compiling import code_digest
 from jaxattn.fitting.data.study import Study
 from jaxattn.fitting.likelihood import Covariates
 from jaxattn.tables import staging

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from jaxattn.tables.request import Request
 from jaxattn.tables.table import (
@@ -141,6 +140,8 @@ def _trials(
 
 
 def _as_text(cells: list[str]) -> Any:
+    import pyarrow as pa
+
     return pd.arrays.ArrowStringArray(pa.array(cells, pa.large_string()))
 
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from pandas.api import types
 
 from jaxattn.tables.table import InputError, Table
@@ -135,6 +134,8 @@ def tidy(table: Table, decimal: str | None, delimiter: str | None) -> Table:
         if column.dtype.kind == "m":
             columns[name] = column.dt.total_seconds()
         elif column.dtype.kind == "f" and column.dtype.itemsize == 4:
+            import pyarrow as pa
+
             # By way of its shortest text, which is the number that the user sees.
             shown = pa.array(column, from_pandas=True).cast(pa.string()).cast(pa.float64())
             columns[name] = shown.to_numpy(zero_copy_only=False)

@@ -87,7 +87,7 @@ def test_fit_reports_writes_and_does_not_overwrite(run, tmp_path, study, cache):
     assert "--overwrite" in refused.stderr
 
     # The repeat runs from the cache, part of which is damaged.
-    for trace in list(cache.rglob("*.trace"))[:1]:
+    for trace in list(cache.rglob("*.kernel"))[:1]:
         trace.write_bytes(trace.read_bytes()[:999])
     assert run("fit", "trials.csv", *QUICK, "--overwrite").returncode == 0
     assert (results / "fits.csv").read_text() == first
@@ -101,8 +101,8 @@ def test_the_cache_is_private_and_optional(run, tmp_path):
     assert not (own / "jaxattn").exists()
     assert run("fit", "trials.csv", *QUICK, "--overwrite", cache=own).returncode == 0
     assert (own / "jaxattn/compiled").stat().st_mode & 0o777 == 0o700
-    # Two kernels, and each of two boundaries' maps to them and back.
-    assert len(list(own.rglob("*.trace"))) == 2 + 4
+    # Two kernels, and each of two boundaries' maps to them and back, and the optimiser's step.
+    assert len(list(own.rglob("*.kernel"))) == 2 + 4 + 1
 
 
 @pytest.mark.parametrize(

@@ -8,18 +8,18 @@ import zlib
 import pyarrow as pa
 import pytest
 
-from jaxattn.fitting import cache
+from jaxattn._numerics import cache
 
 COMPILE = """
 import jax
 from jaxattn.cli.common import configure_jax
-from jaxattn.fitting.compiling import compile_kernel
+from jaxattn._numerics.compiling import compile_kernel
 
 configure_jax(False)
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 jax.monitoring.register_event_listener(lambda event, **_: print(event))
-kernel = compile_kernel("square", lambda x: x * x, [jax.ShapeDtypeStruct((), float)])
-assert kernel(3.0) == 9
+kernel = compile_kernel("square", lambda: (lambda x: x * x, [jax.ShapeDtypeStruct((), float)]))
+assert kernel(3.0) == jax.jit(lambda x: 3 * x)(3.0)
 """
 
 
@@ -28,7 +28,7 @@ def entry(number):
 
 
 def trace(number):
-    return f"jaxattn-{number:064x}.trace"
+    return f"jaxattn-{number:064x}.kernel"
 
 
 def test_cut_files_are_replaced_in_silence(tmp_path):
@@ -47,8 +47,47 @@ def test_cut_files_are_replaced_in_silence(tmp_path):
         file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
     cut = {file: file.stat().st_size for file in tmp_path.iterdir()}
     assert misses() > 0
-    assert all(file.stat().st_size > size for file, size in cut.items())
+    used_again = [file for file in cut if not file.name.startswith("jit_kernel")]
+    assert all(file.stat().st_size > cut[file] for file in used_again)
     assert misses() == 0
+
+
+def test_a_lost_kernel_is_not_rebuilt_from_jax_s_cache(tmp_path):
+    """One that was would be saved without its code."""
+    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
+    for is_lost in (True, False, False):
+        subprocess.run([sys.executable, "-c", COMPILE], env=environment, check=True)
+        (kernel,) = tmp_path.glob("*.kernel")
+        if is_lost:
+            kernel.unlink()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cache is redirected only on Linux")
+@pytest.mark.slow
+def test_a_second_fit_from_python_compiles_nothing(study, tmp_path):
+    study.to_csv(tmp_path / "trials.csv", index=False)
+    program = """
+import jax, jaxattn
+before = dict(jax.config.values)
+jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: print(event))
+fits = jaxattn.fit("trials.csv", boundary="constant", non_decision_range=0)
+assert dict(jax.config.values) == before
+print(fits.table["log_likelihood"].item())
+"""
+    inherited = {n: v for n, v in os.environ.items() if n != "JAX_COMPILATION_CACHE_DIR"}
+
+    def fit(**settings):
+        environment = inherited | {"XDG_CACHE_HOME": str(tmp_path / "cache")} | settings
+        command = [sys.executable, "-W", "error", "-c", program]
+        said = subprocess.check_output(command, env=environment, cwd=tmp_path, text=True)
+        return "backend_compile" in said, float(said.split()[-1])
+
+    compiles, value = fit(JAXATTN_NO_CACHE="1")
+    assert compiles
+    assert not (tmp_path / "cache/jaxattn").exists()
+    assert fit() == (True, value)
+    assert fit() == (False, value)
+    assert fit(XLA_FLAGS="--xla_cpu_enable_fast_min_max=false")[0]
 
 
 @pytest.mark.parametrize("pack", [zlib.compress, lambda x: pa.compress(x, "zstd", asbytes=True)])

@@ -288,3 +288,20 @@ def test_chains_in_one_batch(study):
 
     found, expected = on_both(summary)
     assert_allclose((found["mean"] - expected["mean"]) / expected["sd"], 0, atol=0.3)
+
+
+@slow
+def test_the_benchmark_needs_few_packages():
+    program = """
+import os, sys
+absent = "arviz distributed matplotlib platformdirs pooch pyarrow python_calamine typer xarray"
+sys.modules.update(dict.fromkeys(absent.split()))
+os.environ["JAXATTN_NO_CACHE"] = "1"
+import jax
+from benchmarks import accelerator
+jax.config.update("jax_enable_x64", True)
+accelerator._FIT["boundary"] = "constant"
+assert accelerator.CHECKS["Densities, Constant"]() < 1
+assert (accelerator._Fitted.of(accelerator._study(2)).table["status"] == "converged").all()
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2], check=True)

@@ -20,9 +20,9 @@ from jaxtyping import Float
 
 from jaxattn._numerics import batching, devices
 from jaxattn._numerics.arrays import chunked_map, namespace
+from jaxattn._numerics.compiling import compile_kernel
 from jaxattn._numerics.devices import Placement
 from jaxattn.fitting import likelihood
-from jaxattn.fitting.compiling import compile_kernel
 from jaxattn.fitting.data.blocks import Observation
 from jaxattn.fitting.likelihood import Packed, Structure
 from jaxattn.fitting.optimise import variables
@@ -85,8 +85,8 @@ def _shared_out(program: Program, mesh: Mesh) -> tuple[Callable[..., Any], Any]:
 def compiled(program: Program) -> Callable[..., Any]:
     with program.placement.active():
         own = mesh()
-        name = None if program.runs_users_code else f"{program.name} on {own.size}"
-        found: Any = compile_kernel(name, *_shared_out(program, own))
+        name = None if program.runs_users_code else program.name
+        found = compile_kernel(name, lambda: _shared_out(program, own), [*own.devices])
         if program.halved and batching.is_too_large(found.memory_analysis()):
             return compiled(program.halved())
         return found
