@@ -22,7 +22,7 @@ class Work(NamedTuple):
 
 
 SOLVE = Work(32, 400_000)  # of a built-in curved boundary, at resolution 1
-DENSITY = Work(1 << 17, 160)  # at one time, from one start
+DENSITY = Work(1 << 18, 160)  # at one time, from one start
 DISTRIBUTION = Work(256, 400_000)  # of the decision times under one drift
 MARCH = Work(32, 220_000)  # one trial of a varying drift, at resolution 1
 SHORT_MARCH = Work(32, 50_000)  # one that takes a single step between its drift's switches

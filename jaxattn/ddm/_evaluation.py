@@ -214,7 +214,7 @@ def log_density(solved: _Solved, rt: Array, choice: Array, coarse: bool = False)
         choice,
     )
 
-    most = batching.at_once(batching.DENSITY, solved.nodes)
+    most = batching.at_once(batching.DENSITY, solved.nodes // (2 if coarse else 1))
 
     def evaluate(passage: Passage, trials: Tree) -> Estimate:
         drift, overlay, rt, choice = trials

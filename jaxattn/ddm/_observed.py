@@ -1,7 +1,7 @@
 """A fit's likelihood, in which densities, censoring and truncation share one solve.
 
-A fit checks its result again at twice the resolution. So here a range of non-decision times has
-half the usual nodes. And a density may be some way past its tolerance before it is NaN, which a
+A fit checks its result again at twice the resolution. So here the ranges have about half the usual
+nodes. And a density may be some way past its tolerance before it is NaN, which a
 search would meet as a wall.
 """
 

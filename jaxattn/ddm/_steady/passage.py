@@ -17,6 +17,8 @@ from jaxattn.ddm._steady import curved, straight, variability
 from jaxattn.ddm._steady.variability import GirsanovFactor, Probe, StartRange
 from jaxattn.ddm.boundaries import Constant
 
+_COARSE_STARTS = 8
+
 
 class Passage(NamedTuple):
     """A solved first-passage problem. A straight boundary needs no solution.
@@ -29,7 +31,7 @@ class Passage(NamedTuple):
     start_range: Array | None
     solution: curved.Solution | None
     resolution: int
-    coarse: bool = False  # half the nodes for a range of non-decision times
+    coarse: bool = False  # about half the nodes for each range
 
     def starts(self) -> Array:
         """Return the starts of a range for which a curved boundary is solved, on a first axis."""
@@ -93,6 +95,36 @@ class Passage(NamedTuple):
         height, slope = lax.stop_gradient(self.boundary.with_slope(jnp.zeros_like(self.start)))
         return 1 / (2 / height**2 + 2 * jnp.abs(slope) / height)
 
+    def _mean_exact(
+        self,
+        starts: StartRange,
+        t: Array,
+        side: Array,
+        drift: GirsanovFactor,
+        height: Array,
+        slope: Array,
+    ) -> Estimate:
+        """Average a straight boundary's density over the starts that matter.
+
+        It falls to 0 in a layer at the far boundary. If that is thin and among those starts, it is
+        the rule's one source of error.
+        """
+        place, share = starts.span(self.resolution)
+        middle, length = starts.middle + starts.width * place, starts.width * share
+        lean = (starts.likeliest - middle) * length / starts.variance
+        own = straight.Starts(
+            side * middle, side * length, lean, -(length**2) / starts.variance / 2
+        )
+        first = self.boundary.first_height()
+        count = (_COARSE_STARTS if self.coarse else variability.WINDOW_NODES) * self.resolution
+        value, outer = straight.log_mean_density(t, height, slope, first, own, count)
+        value += drift.log_factor(t, side * height - middle) + jnp.log(share)
+
+        layer = t / (4 * height)
+        nearest = first + own.middle - length * float(variability.rule(count)[0][-1])
+        missed = jnp.exp(-nearest / layer - (2 * count) ** 2 / jnp.maximum(length / layer, 1))
+        return Estimate(value, 8 * missed * outer)
+
     def log_density(self, t: Array, side: Array, drift: GirsanovFactor) -> Estimate:
         """Return the log density of stopping at time t on side +1 or -1."""
         boundary = self.boundary
@@ -122,10 +154,7 @@ class Passage(NamedTuple):
             parts = jnp.broadcast_arrays(self.start, self.start_range, likeliest, variance)
             starts = StartRange(*parts)
             if self.solution is None:
-                wall, layer = -side * boundary.first_height(), t / (4 * height)
-                value, error = starts.average_exact(
-                    lambda start: from_one(start, None).value, wall, layer, self.resolution
-                )
+                value, error = self._mean_exact(starts, t, side, drift, height, slope)
             else:
                 each = jax.vmap(from_one)(self.starts(), self.solution)
                 value, error = starts.average_solved(each, self.resolution)

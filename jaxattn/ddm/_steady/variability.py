@@ -23,7 +23,7 @@ from jaxattn.ddm import _series
 
 START_NODES = 16
 DELAY_NODES = 24
-_WINDOW_NODES = 14
+WINDOW_NODES = 14
 _PROBES = 16
 _MOST_PASSES = 12
 _NEARLY = 1 - 2e-5  # of the time at which a boundary closes
@@ -51,7 +51,7 @@ def rule(count: int) -> tuple[np.ndarray, np.ndarray]:
     return nodes / 2, weights / 2
 
 
-def _by_node(values: np.ndarray, like: Array) -> np.ndarray:
+def by_node(values: np.ndarray, like: Array) -> np.ndarray:
     """Put a value for each node on a first axis, before those of `like`."""
     return values.astype(like.dtype).reshape(-1, *[1] * like.ndim)
 
@@ -80,11 +80,11 @@ def average(terms: Estimate) -> Estimate:
     values, errors = terms
     count = len(values)
     nodes, weights = rule(count)
-    value, shares = _log_sum(values, _by_node(weights, values[0]))
+    value, shares = _log_sum(values, by_node(weights, values[0]))
     # The rule is exact to twice the degree that its nodes can show, so its error is about the
     # square of the last Legendre coefficients.
     last = legendre.legvander(2 * nodes, count - 1).T[-2:] * count
-    rough = sum(jnp.abs((_by_node(row, value) * shares).sum(0)) for row in last)
+    rough = sum(jnp.abs((by_node(row, value) * shares).sum(0)) for row in last)
     return Estimate(value, lax.stop_gradient(rough**2 / 20 + _inherited(shares, errors)))
 
 
@@ -103,8 +103,8 @@ class StartRange(NamedTuple):
         """Return the log of the normal curve."""
         return -((self.middle - self.likeliest + self.width * place) ** 2) / (2 * self.variance)
 
-    def window(self, resolution: int) -> tuple[Array, Array]:
-        """Return nodes, on a first axis, and weights for the places where the curve matters."""
+    def span(self, resolution: int) -> tuple[Array, Array]:
+        """Return the middle and the length of the places where the curve matters."""
         middle, width, likeliest, variance = frozen(self)
         width = jnp.maximum(width, 1e-12)
         peak = jnp.clip((likeliest - middle) / width, -0.5, 0.5)
@@ -112,24 +112,13 @@ class StartRange(NamedTuple):
         square = 2 * _depth(resolution) * variance
         reach = square / (jnp.sqrt(outside**2 + square) + outside) / width
         below, above = jnp.minimum(reach, 0.5 + peak), jnp.minimum(reach, 0.5 - peak)
-        nodes, weights = (_by_node(part, reach) for part in rule(_WINDOW_NODES * resolution))
-        return peak + (above - below) / 2 + (above + below) * nodes, (above + below) * weights
+        return peak + (above - below) / 2, above + below
 
-    def average_exact(
-        self, log_density: Callable[[Array], Array], wall: Array, layer: Array, resolution: int
-    ) -> Estimate:
-        """Average a log density that can be had for any start.
-
-        It falls to 0 at the far boundary, `wall`, within about `layer`. If that is thin and in the
-        window, it is the rule's one source of error.
-        """
-        places, weights = self.window(resolution)
-        starts = self.middle + self.width * places
-        value, shares = _log_sum(log_density(starts), weights)
-        nearest = jnp.minimum(jnp.abs(starts[0] - wall), jnp.abs(starts[-1] - wall))
-        layers = self.width * weights.sum(0) / layer
-        missed = jnp.exp(-nearest / layer - (2 * len(places)) ** 2 / jnp.maximum(layers, 1))
-        return Estimate(value, frozen(8 * missed * jnp.maximum(shares[0], shares[-1])))
+    def window(self, resolution: int) -> tuple[Array, Array]:
+        """Return nodes, on a first axis, and weights for those places."""
+        middle, length = self.span(resolution)
+        nodes, weights = (by_node(part, length) for part in rule(WINDOW_NODES * resolution))
+        return middle + length * nodes, length * weights
 
     def average_solved(self, terms: Estimate, resolution: int) -> Estimate:
         """Average log densities that are known only at `rule`'s nodes, on the first axis.
@@ -140,7 +129,7 @@ class StartRange(NamedTuple):
         values, errors = terms
         count = len(values)
         places, weights = self.window(resolution)
-        nodes = _by_node(rule(count)[0], places[0])
+        nodes = by_node(rule(count)[0], places[0])
         # A little of the curve's slope is kept, so that trouble at the far end counts for little.
         lean = jnp.clip(frozen(self.width * (self.likeliest - self.middle) / self.variance), -6, 6)
         level, curve = _log_sum(self.log_weight(places) - lean * places, weights)
@@ -218,7 +207,7 @@ def _where_it_matters(
     probe: Probe, earliest: Array, latest: Array, edge_rate: Array, depth: float
 ) -> _Search:
     """Close in on the first and last time at which the density is within `depth` of its top."""
-    index = _by_node(np.arange(_PROBES), latest)
+    index = by_node(np.arange(_PROBES), latest)
 
     def look(known: _Search) -> _Search:
         first, last = known.first, known.last
@@ -270,7 +259,7 @@ def delay_nodes(
     a `probe`, both ends are found from the density itself wherever the boundary moves much.
     Return the times, factors on `rule`'s weights, and the share of the interval that is covered.
     """
-    nodes, weights = (_by_node(part, t) for part in rule(count))
+    nodes, weights = (by_node(part, t) for part in rule(count))
     reached = t + width / 2 > 0
     earliest, latest = (jnp.where(reached, t + side * width / 2, 1) for side in (-1, 1))
     closing: Array | float = 0.0
