@@ -69,6 +69,15 @@ def evenly(count: int, most: int) -> int:
     return min(math.ceil(size / 128) * 128, most, count)
 
 
+def padded_length(count: int) -> int:
+    """Return the length at which to run this many trials, so that similar counts share a kernel."""
+    if not 32 < count <= 1 << 16:
+        return count
+    # Past a few thousand, the padding's own time would show.
+    step = 1 << (count - 1).bit_length() - (0 if count <= 4096 else 2)
+    return math.ceil(count / step) * step
+
+
 def steps_in_pass() -> int:
     """Return how many steps a loop of unknown length takes before it looks whether to end."""
     return 4 if devices.on_accelerator() else 1

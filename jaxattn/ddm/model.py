@@ -5,6 +5,7 @@ or -b(t), which is choice 0. The response follows after a non-decision time. Wit
 boundary this is Ratcliff's (1978) diffusion model, doi:10.1037/0033-295X.85.2.59.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxattn._numerics import batching
 from jaxattn._numerics.arrays import as_parameter
 from jaxattn._numerics.boundary import BoundaryFunction
 from jaxattn._numerics.checks import (
@@ -31,6 +33,7 @@ from jaxattn._numerics.draws import stream
 from jaxattn._numerics.functions import as_tree
 from jaxattn.ddm import _responses
 from jaxattn.ddm._evaluation import integrated, log_density, run
+from jaxattn.ddm._padding import in_few_lengths
 from jaxattn.ddm._parameters import HIGHEST_RESOLUTION, VARIABILITIES, Parameters
 from jaxattn.ddm._user_boundary import as_boundary
 from jaxattn.ddm._varying import queries
@@ -112,7 +115,11 @@ class DDM(Parameters):
     def _integrate(self, function: Callable[..., Any], *settings: int, **arrays: Array) -> Array:
         self._need_steady_drift()
         self.shape(**arrays)
-        result = run(integrated, self, function, settings, *arrays.values())
+
+        def answer(model: DDM, *own: Array) -> Array:
+            return run(integrated, model, function, settings, *own)
+
+        result = in_few_lengths(answer, self, *arrays.values())
         choice = arrays.get("choice")
         return result if choice is None or is_concrete(choice) else spoil(result, choice < 0)
 
@@ -122,7 +129,7 @@ class DDM(Parameters):
                 f"a drift that varies within a trial has no solved density with {varying[0]}. "
                 "Leave that out, or simulate the model with ddm.simulate_paths"
             )
-        return queries.run(query, self, *arrays)
+        return in_few_lengths(functools.partial(queries.run, query), self, *arrays)
 
     def log_prob(self, rt: ArrayLike, choice: ArrayLike) -> Array:
         """Return the log of the joint density of response time and choice (0 or 1).
@@ -132,7 +139,9 @@ class DDM(Parameters):
         """
         if callable(self.drift):
             return self._varying(queries.log_density, *self.responses(rt, choice))
-        return run(log_density, self, *self.responses(rt, choice))
+        return in_few_lengths(
+            functools.partial(run, log_density), self, *self.responses(rt, choice)
+        )
 
     def cdf(self, rt: ArrayLike, choice: ArrayLike | None = None) -> Array:
         """Return the probability of a response by rt: this choice, or either if it is None."""
@@ -189,10 +198,11 @@ class DDM(Parameters):
         """
         self._need_steady_drift()
         shape = self.sample_shape(shape)
-        trial = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
-        return run(
-            integrated, self, jax.tree_util.Partial(_responses.sample, stream(key)), (), trial
-        )
+        draw = jax.tree_util.Partial(_responses.sample, stream(key))
+        # NumPy compiles nothing, but a long list is better made where it is used.
+        xp = np if batching.padded_length(count := math.prod(shape)) > count else jnp
+        trial = xp.arange(count, dtype=np.uint32).reshape(shape)
+        return in_few_lengths(lambda model, own: run(integrated, model, draw, (), own), self, trial)
 
 
 def _unless_zero(size: ArrayLike | None) -> Array | None:
