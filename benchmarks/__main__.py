@@ -16,6 +16,7 @@ from benchmarks import harness
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--quick", action="store_true", help="only what takes under a minute")
 SUBJECTS = (
+    *("waiting", "peers"),
     *("ddm", "reading", "densities", "gaze", "collapse", "coverage", "starts", "recovery"),
     *("hierarchical", "stopping", "attention", "attention-survey", "learning", "deadline", "sweep"),
 )

@@ -18,7 +18,7 @@ from jaxattn import ddm
 REFERENCE = Path(__file__).parents[1] / "tests/reference/krajbich2010_log_likelihoods.csv"
 _SUBJECT = 10
 _NEAR_OPTIMUM = np.array([0.3123, 0.3850, 0.1184])  # drift per rating point, g and h
-_COMMAND = [
+COMMAND = [
     *("--rt", "rt", "--rt-unit", "ms", "--choice", "choice", "--by", "subject"),
     *("--drift", "0 + I(leftrating - rightrating)", "--non-decision", "0", "--lapse", "0"),
     *("--boundary", "hyperbolic", "--boundary", "exponential", "--overwrite"),
@@ -88,7 +88,7 @@ def _command(study: pd.DataFrame, peer_seconds: float | None) -> Iterator[Row]:
             "JAX_COMPILATION_CACHE_DIR": str(Path(folder, "cache")),
             "JAXATTN_NO_CACHE": "0",
         }
-        arguments = ["-m", "jaxattn", "fit", str(data), *_COMMAND, "--out", folder]
+        arguments = ["-m", "jaxattn", "fit", str(data), *COMMAND, "--out", folder]
         (cold, peak, _), (warm, warm_peak, _) = (
             in_new_process(arguments, environment) for _ in range(2)
         )
