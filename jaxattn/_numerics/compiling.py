@@ -63,8 +63,8 @@ def _file(folder: Path, name: str, used: Sequence[Any]) -> Path:
 
 
 def _loaded(file: Path, used: Sequence[Any]) -> Any:
-    """Return the kernel in a file, or None if that is absent or damaged."""
-    with contextlib.suppress(OSError):
+    """Return the kernel in a file, or None if that is absent, damaged or refused."""
+    with contextlib.suppress(OSError, jax.errors.JaxRuntimeError):
         checksum, _, content = file.read_bytes().partition(b"\n")
         if checksum == hashlib.sha256(content).hexdigest().encode():
             code, inputs, outputs = pickle.loads(content)
@@ -74,8 +74,9 @@ def _loaded(file: Path, used: Sequence[Any]) -> Any:
 
 
 def _keep(kernel: Any, file: Path) -> None:
-    content = pickle.dumps(serialize_executable.serialize(kernel))
-    with contextlib.suppress(OSError):
+    # Not every backend can save a kernel.
+    with contextlib.suppress(OSError, ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
+        content = pickle.dumps(serialize_executable.serialize(kernel))
         file.write_bytes(hashlib.sha256(content).hexdigest().encode() + b"\n" + content)
 
 
