@@ -12,7 +12,7 @@ from benchmarks.harness import Row, in_new_process, median_time, missing, once, 
 from jaxattn import attention
 
 _PRIORS = 4096
-_TARGETS = {(10, "solve"): 80, (10, "path"): 120}
+_TARGETS = {(10, "solve"): 150, (10, "path"): 150}
 Peer = Callable[[np.ndarray, np.ndarray, float], np.ndarray]
 
 

@@ -123,7 +123,8 @@ def _compare(name: str, study: _Study, quick: bool) -> Iterator[Row]:
             found = solve()
             peer.error = np.abs(np.log(found[found > 0]) - exact[some][found > 0]).max()
         ratio = peer.seconds * count / seconds
-        ours.verdict = verdict(f"{ratio:.0f}x faster; at least 100x", ratio >= 100)
+        least = 150 if name == "hyperbolic" else 100
+        ours.verdict = verdict(f"{ratio:.0f}x faster; at least {least}x", ratio >= least)
     yield from (ours, peer)
 
 

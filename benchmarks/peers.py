@@ -137,7 +137,7 @@ def _whole_fits(study: pd.DataFrame) -> Iterator[Row]:
 
 
 def _numpyro_on_hssm(trials: pd.DataFrame) -> tuple[float, str]:
-    """Return the fewest effective draws of a non-centred hierarchy, and its diagnostics."""
+    """Return the fewest effective draws of the same hierarchy, and its diagnostics."""
     import arviz
     import numpyro
     from numpyro import distributions
@@ -152,8 +152,8 @@ def _numpyro_on_hssm(trials: pd.DataFrame) -> tuple[float, str]:
     def model() -> None:
         mean = numpyro.sample("mean", distributions.Normal(centres, widths))
         spread = numpyro.sample("spread", distributions.HalfNormal(widths / 2))
-        shifts = numpyro.sample("shifts", distributions.Normal(np.zeros((len(labels), 5))))
-        own = numpyro.deterministic("own", mean + spread * shifts)
+        # Centred, which with this many trials mixes far better than standardised effects do.
+        own = numpyro.sample("own", distributions.Normal(mean, spread).expand((len(labels), 5)))
         decided = log_densities(rt, choice, own[subject, stimulus], *jnp.exp(own[subject, 3:]).T)
         stray = np.log(_LAPSES["lapse"] * _LAPSE_DENSITY)
         numpyro.factor("trials", jnp.logaddexp(decided + np.log1p(-_LAPSES["lapse"]), stray).sum())

@@ -40,7 +40,7 @@ from jaxattn._numerics.estimate import Estimate
 from jaxattn._numerics.functions import PlainFunction, refreshed
 from jaxattn._numerics.lapses import Overlay
 from jaxattn.ddm import _responses
-from jaxattn.ddm._parameters import Parameters, Same
+from jaxattn.ddm._parameters import MOST_DRAWS, Parameters, Same
 from jaxattn.ddm._process import is_valid
 from jaxattn.ddm._steady import curved, variability
 from jaxattn.ddm._steady.distribution import DecisionTimes, shared_edges
@@ -214,7 +214,8 @@ def log_density(solved: _Solved, rt: Array, choice: Array, coarse: bool = False)
         choice,
     )
 
-    most = batching.at_once(batching.DENSITY, solved.nodes // (2 if coarse else 1))
+    # A fit's block is a batch already, and in parts its gradient would compute each twice.
+    most = MOST_DRAWS if coarse else batching.at_once(batching.DENSITY, solved.nodes)
 
     def evaluate(passage: Passage, trials: Tree) -> Estimate:
         drift, overlay, rt, choice = trials
