@@ -1,6 +1,6 @@
 """A fit's likelihood, in which densities, censoring and truncation share one solve.
 
-A fit checks its result again at twice the resolution. So here the ranges have about half the usual
+A fit checks its result again at twice the resolution. So here the ranges have fewer than the usual
 nodes. And a density may be some way past its tolerance before it is NaN, which a
 search would meet as a wall.
 """

@@ -17,7 +17,7 @@ from jaxattn.ddm._steady import curved, straight, variability
 from jaxattn.ddm._steady.variability import GirsanovFactor, Probe, StartRange
 from jaxattn.ddm.boundaries import Constant
 
-_COARSE_STARTS = 8
+_COARSE_STARTS = 10  # with fewer, a narrow curve inside a wide range is past a fit's leniency
 
 
 class Passage(NamedTuple):
@@ -31,7 +31,7 @@ class Passage(NamedTuple):
     start_range: Array | None
     solution: curved.Solution | None
     resolution: int
-    coarse: bool = False  # about half the nodes for each range
+    coarse: bool = False  # fewer nodes for each range
 
     def starts(self) -> Array:
         """Return the starts of a range for which a curved boundary is solved, on a first axis."""
