@@ -93,6 +93,13 @@ def _longest_of_batch(size: int, batched: list[bool], counts: Array) -> tuple[Ar
     return longest(counts), False
 
 
+def in_chunks(array: Array, size: int) -> Array:
+    """Split the first axis into chunks of this size. Copies of the last row fill the last one."""
+    if spare := -len(array) % size:
+        array = jnp.pad(array, [(0, spare)] + [(0, 0)] * (array.ndim - 1), mode="edge")
+    return array.reshape(len(array) // size, size, *array.shape[1:])
+
+
 def chunked_map(function: Callable[..., Tree], arguments: tuple[Tree, ...], chunk: int) -> Tree:
     """Like `vmap`, but `chunk` elements at a time, in gradients too."""
     count = jax.tree.leaves(arguments)[0].shape[0]
@@ -105,13 +112,8 @@ def chunked_map(function: Callable[..., Tree], arguments: tuple[Tree, ...], chun
         return lax.map(jax.checkpoint(lambda one: function(*one)), arguments)
     chunks = -(-count // chunk)
     size = -(-count // chunks)
-
-    def split(leaf: Array) -> Array:
-        padding = [(0, chunks * size - count)] + [(0, 0)] * (leaf.ndim - 1)
-        return jnp.pad(leaf, padding, mode="edge").reshape(chunks, size, *leaf.shape[1:])
-
     one_chunk = jax.checkpoint(lambda some: jax.vmap(function)(*some))
-    results = lax.map(one_chunk, jax.tree.map(split, arguments))
+    results = lax.map(one_chunk, jax.tree.map(lambda leaf: in_chunks(leaf, size), arguments))
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
 
 
@@ -124,8 +126,7 @@ def map_elements(function: Callable[[Tree], Tree], arrays: Tree, chunk: int) -> 
     leaves, tree = jax.tree.flatten(arrays)
 
     def split(leaf: Array) -> Array:
-        flat = jnp.broadcast_to(leaf, shape).ravel()
-        return jnp.pad(flat, (0, -count % size), mode="edge").reshape(-1, size)
+        return in_chunks(jnp.broadcast_to(leaf, shape).ravel(), size)
 
     def one_chunk(parts: list[Array | None]) -> Tree:
         pairs = zip(leaves, parts, strict=True)

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxattn._numerics import batching
-from jaxattn._numerics.arrays import Tree
+from jaxattn._numerics.arrays import Tree, in_chunks
 
 _MOST_UNROLLED, _BLOCK = 12, 64
 
@@ -37,12 +37,6 @@ def over_batch(
     most = max(min(chunk, count), 1)
     size = next((n for n in range(most, most // 2, -1) if count % n == 0), most)
 
-    def in_chunks(array: Array) -> Array:
-        padding = [(0, -count % size)] + [(0, 0)] * (array.ndim - 1)
-        return (jnp.pad(array, padding, "edge") if count % size else array).reshape(
-            -1, size, *array.shape[1:]
-        )
-
     flat = [
         array.reshape(math.prod(own), *array.shape[len(own) :])
         for array, own in zip(arrays, batches, strict=True)
@@ -51,7 +45,8 @@ def over_batch(
         in_chunks(
             array
             if len(array) == count
-            else jnp.broadcast_to(jnp.arange(len(array)).reshape(own), shape).ravel()
+            else jnp.broadcast_to(jnp.arange(len(array)).reshape(own), shape).ravel(),
+            size,
         )
         for array, own in zip(flat, batches, strict=True)
     ]

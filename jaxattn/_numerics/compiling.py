@@ -29,7 +29,10 @@ _SETTINGS = (
 
 
 def compiler_options() -> dict[str, Any]:
-    """Return options that halve the time to compile on a CPU, and do not slow the result."""
+    """Return options that halve the time to compile on a CPU.
+
+    They do not slow a fit's kernels, but have made a scanned loop three times as slow.
+    """
     if devices.on_accelerator():
         return {}
     old_emitters = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}

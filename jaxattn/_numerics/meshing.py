@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxattn._numerics.arrays import in_chunks
 from jaxattn._numerics.panels import locate, running_sum
 
 T = TypeVar("T")
@@ -56,8 +57,7 @@ def graded(x: Array, demand: Array, per_e_fold: float) -> Array:
         return jnp.maximum(most, (width[:, None] / (near + spots[1])).max(1)), None
 
     # In parts, since XLA takes minutes to compile a batch of all the pairs for a GPU.
-    padding = (0, -width.size % _SPOTS)
-    spots = [jnp.pad(each, padding, "edge").reshape(-1, _SPOTS) for each in (centre, core)]
+    spots = [in_chunks(each, _SPOTS) for each in (centre, core)]
     ratio = lax.scan(widen, jnp.zeros_like(width), spots)[0]
     return jnp.maximum(demand, per_e_fold * jnp.log1p(ratio))
 

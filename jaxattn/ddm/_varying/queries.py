@@ -1,5 +1,6 @@
 """Running a query on a model whose drift varies within a trial. Each trial has its own solve."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxattn._numerics import batching
-from jaxattn._numerics.arrays import Tree, cast, common_dtype, frozen
+from jaxattn._numerics.arrays import Tree, cast, common_dtype, frozen, in_chunks
 from jaxattn._numerics.estimate import Estimate
 from jaxattn._numerics.lapses import Overlay, with_lapses
 from jaxattn.ddm import _parts, _responses
@@ -38,10 +39,6 @@ def _decisions(process: Process, t: Array, side: Array, hits: bool, resolution: 
     chunks = -(-count // most)
     size = -(-count // chunks)
 
-    def split(leaf: Array) -> Array:
-        padding = [(0, chunks * size - count)] + [(0, 0)] * (leaf.ndim - 1)
-        return jnp.pad(leaf, padding, mode="edge").reshape(chunks, size, *leaf.shape[1:])
-
     def solve(some: Tree) -> Estimate:
         parameters, t, side = some
         own = process.with_trials(parameters)
@@ -51,6 +48,7 @@ def _decisions(process: Process, t: Array, side: Array, hits: bool, resolution: 
         return Estimate(value, jnp.where(early | late, 0, error))
 
     flat = _parts.flattened((process.by_trial(), t, side), shape)
+    split = functools.partial(in_chunks, size=size)
     found = solve(flat) if chunks == 1 else lax.map(solve, jax.tree.map(split, flat))
     return jax.tree.map(lambda leaf: leaf.ravel()[:count].reshape(shape), found)
 
