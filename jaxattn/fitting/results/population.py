@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from jaxattn._numerics.gauss import normal_quantile
 from jaxattn.fitting.data import factors
@@ -111,6 +110,8 @@ def sample(
 
 def _interval(centre: float, variance: float, df: float, level: float) -> list[float]:
     """Return the ends, t, df and p. Estimates that are all on one limit support none of them."""
+    from scipy import special  # which a fit of one subject should not wait for
+
     if not 0 < variance < np.inf:
         return [np.nan] * 5
     reach, t = special.stdtrit(df, (1 + level) / 2) * variance**0.5, centre / variance**0.5
