@@ -16,7 +16,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import equinox as eqx
 import jax
 from jax.experimental import serialize_executable
 
@@ -29,26 +28,17 @@ _SETTINGS = (
 )
 
 
-def compiler_options() -> dict[str, Any]:
+def compiler_options(is_brief: bool = False) -> dict[str, Any]:
     """Return options that halve the time to compile on a CPU.
 
-    They do not slow a fit's kernels, but have made a scanned loop three times as slow.
+    They do not slow a fit's kernels, but have made a scanned loop three times as slow. Brief work
+    is not optimised at all: it then compiles in a third of that time, and runs five times as long.
     """
     if devices.on_accelerator():
         return {}
     old_emitters = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-    level = 0 if jax.config.values["jax_disable_most_optimizations"] else 1
+    level = 0 if is_brief or jax.config.values["jax_disable_most_optimizations"] else 1
     return {"xla_backend_optimization_level": level, **old_emitters}
-
-
-def quickly_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile with those options a function that runs briefly, and never under a trace."""
-
-    @functools.cache
-    def compiled(*options: tuple[str, Any]) -> Callable[..., Any]:
-        return eqx.filter_jit(function, compiler_options=dict(options))  # type: ignore[call-overload]
-
-    return lambda *arguments: compiled(*compiler_options().items())(*arguments)
 
 
 @functools.cache

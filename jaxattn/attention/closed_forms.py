@@ -6,9 +6,11 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxattn._numerics import eager
 from jaxattn._numerics.checks import Requirement, enforce, shield, spoil
 from jaxattn.attention._prior import arguments
 from jaxattn.attention.posterior import posterior_variance
@@ -72,8 +74,15 @@ def two_source_condition(
 def two_sources(covariance: ArrayLike, weights: ArrayLike, noise: ArrayLike = 1.0) -> TwoStages:
     """Return the optimal strategy for two sources, which must meet `two_source_condition`."""
     given = arguments(covariance, {"weights": weights, "noise": noise})
-    holds = two_source_condition(*given)
+    posterior_variance(*given[:2], np.zeros(given[1].shape, given[1].dtype), given[2])  # checks it
+    stages, holds = _two_stages(given)
     enforce([Requirement("two_source_condition", holds, holds, "true (or use attention.path)")])
+    return stages
+
+
+@eager.jit()
+def _two_stages(given: list[Array]) -> tuple[TwoStages, Array]:
+    holds = two_source_condition(*given)
     failed = ~holds[..., None]
     matrix, vector, gain, _ = _two(shield(given[0], failed[..., None]), *shield(given[1:], failed))
     lead = gain[..., 0] - gain[..., 1]
@@ -82,8 +91,9 @@ def two_sources(covariance: ArrayLike, weights: ArrayLike, noise: ArrayLike = 1.
     switch_time = jnp.abs(lead) / jnp.where((lead == 0) & (divisor == 0), 1, divisor)
     shares = vector / vector.sum(-1, keepdims=True)
     cause = (given[0].sum(-1) + given[1] + given[2]).sum(-1)
-    return TwoStages(
+    stages = TwoStages(
         (lead < 0).astype(jnp.int32),
         spoil(switch_time, ~holds, cause),
         spoil(shares, failed, cause[..., None]),
     )
+    return stages, holds

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxattn._numerics import eager
 from jaxattn._numerics.batch_last import chunk_size, over_batch
 from jaxattn._numerics.checks import guard
 from jaxattn._numerics.status import first_fault, raise_bad_input
@@ -25,7 +26,7 @@ from jaxattn.attention.status import Status
 _Quantity = Callable[..., Array]
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@eager.jit()
 def _compiled(quantity: _Quantity, *arrays: Array) -> tuple[Array, Array]:
     def answer(covariance: Array, weights: Array, noise: Array, *rest: Array) -> Array:
         return quantity(Prior.of(covariance, weights, noise), noise, *rest)

@@ -125,11 +125,16 @@ class AttributeChoice(Chooser):
                 f"values must end in an axis of {self._mean.size} attributes, "
                 f"but has shape {values.shape}"
             )
+        columns = on_host(values)
+        return decisions.given_attributes, tuple(columns[..., k] for k in range(self._mean.size))
+
+    def _known(self, given: tuple[Array, ...]) -> tuple[Array, ...]:
+        values = jnp.stack(given, axis=-1)
         # Otherwise a missing value would reach the other trials' gradient through a mask.
         missing = ~jnp.isfinite(values).all(-1, keepdims=True)
         surprise = jnp.where(missing, 0, values) - self._mean
         known = self.lead + (surprise[..., None, :] * self._plan.folded).sum(-1)
-        return decisions.given_attributes, jnp.unstack(jnp.where(missing, jnp.nan, known), axis=-1)
+        return jnp.unstack(jnp.where(missing, jnp.nan, known), axis=-1)
 
     def log_prob(self, rt: ArrayLike, choice: ArrayLike, values: ArrayLike | None = None) -> Array:
         """Return the log of the joint density of decision time and choice."""

@@ -21,6 +21,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
+from jaxattn._numerics import eager
 from jaxattn._numerics.arrays import frozen
 from jaxattn._numerics.gauss import LOG_ROOT_TWO_PI, normal_tail, unit_quadrature
 from jaxattn._numerics.linear import invert, matmul
@@ -147,7 +148,7 @@ class Boundary(NamedTuple):
         return abs(lead) / 2 + jnp.maximum(premiums[0] - premiums[1], 0)
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@eager.jit(lambda learning, cost, resolution: len(learning.starts) * resolution <= 6)
 def solve(learning: Learning, cost: Array, resolution: int) -> Boundary:
     """Solve by Newton's method, for stages that all have a length."""
     curve, count, dtype = _Curve(learning, cost), 4 + 10 * resolution, cost.dtype

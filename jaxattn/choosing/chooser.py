@@ -2,19 +2,20 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxattn import attention, stopping
-from jaxattn._numerics.arrays import as_parameter, cast
+from jaxattn._numerics import eager, padding
+from jaxattn._numerics.arrays import as_parameter, broadcast_shape, cast
 from jaxattn._numerics.checks import (
     Requirement,
-    all_hold,
     as_cause,
     enforce,
     finite,
@@ -46,18 +47,32 @@ _NOT_MONOTONE = (
 )
 
 
-@jax.jit
-def _planned(covariance: Array, weights: Array, noise: Array, failed: Array) -> tuple[Plan, Plan]:
-    """Return the plan, and a copy that is safe to solve: a harmless one if the plan failed."""
-    covariance, weights, noise = shield((covariance, weights, noise), failed)
+class _Planned(NamedTuple):
+    """A plan that is safe to solve: a harmless one stands in for any that failed."""
+
+    plan: Plan
+    learning: Learning
+    lead: Array
+    cost: Array
+    is_monotone: Array
+    failed: Array
+    cause: Array
+
+
+@eager.jit(lambda *_: True)
+def _planned(arrays: list[Array], cost: Array, holds: list[Array]) -> _Planned:
+    failed = ~jnp.stack([each.all() for each in holds]).all()
+    covariance, weights, noise, mean = shield(arrays, failed)
     covariance = (covariance + covariance.T) / (2 * noise * noise[:, None])
     found = learning.plan(covariance, weights * noise)
     found = found._replace(folded=found.folded / noise)
-    usable = found.is_monotone & ~failed
+    failed |= ~found.is_monotone
     stand_in = learning.plan(jnp.eye(weights.size, dtype=weights.dtype), jnp.ones_like(weights))
-    return found, jax.tree.map(
-        lambda a, b: jnp.where(usable, a, b), shield(found, ~usable), stand_in
-    )
+    plan = jax.tree.map(lambda a, b: jnp.where(failed, b, a), shield(found, failed), stand_in)
+    lead = jnp.where(failed, 0, (shield(weights, failed) * shield(mean, failed)).sum())
+    usable = jnp.where(failed, 1, cost).astype(weights.dtype)
+    cause = as_cause((arrays, cost))
+    return _Planned(plan, plan.learning.stretched(), lead, usable, found.is_monotone, failed, cause)
 
 
 @functools.cache
@@ -86,13 +101,15 @@ class Chooser(eqx.Module):
         self, arrays: list[Array], cost: Cost, resolution: int, checks: list[Requirement]
     ) -> None:
         """Set the fields, given the covariance, weights, noise and mean, and further checks."""
-        covariance, weights, noise, mean = arrays
+        _, weights, _, mean = arrays
         self.resolution = whole_number("resolution", resolution, HIGHEST_RESOLUTION)
         price: Any = refreshed(as_tree(cost)) if callable(cost) else as_parameter(cost)
         if not callable(price) and price.ndim:
             raise ValueError("cost must be one number; use jax.vmap for several")
         fixed = lax.stop_gradient(arrays) if not is_concrete(arrays) else arrays
-        prior = attention.posterior_variance(fixed[0], fixed[1], jnp.zeros_like(weights), fixed[2])
+        prior = attention.posterior_variance(
+            fixed[0], fixed[1], np.zeros(weights.shape, weights.dtype), fixed[2]
+        )
         checks = [
             finite("mean", on_host(mean)),
             *([] if callable(price) else [positive("cost", on_host(price))]),
@@ -100,27 +117,24 @@ class Chooser(eqx.Module):
             positive("the variance of the difference", on_host(prior)),
         ]
         enforce(checks)
-        failed = ~all_hold([each._replace(holds=each.holds.all()) for each in checks])
-        found, self._plan = _planned(covariance, weights, noise, failed)
+        number = np.ones((), weights.dtype) if callable(price) else price
+        found = _planned(arrays, number, [each.holds for each in checks])
         if is_concrete(found.is_monotone) and not found.is_monotone:
             raise ValueError(_NOT_MONOTONE)
-        failed |= ~found.is_monotone
-        self.lead = jnp.where(failed, 0, (shield(weights, failed) * shield(mean, failed)).sum())
-        self._learning = jax.jit(Learning.stretched)(self._plan.learning)
+        self._plan, self._learning, self.lead, *_, failed, self._cause = found
         if callable(price):
             self._rule = any_cost.rule(self._learning, price)
             self._failed = failed | (self._rule.solution.status == stopping.Status.BAD_PROBLEM)
-            self._cause = as_cause((arrays, self._rule.solution._cause))
+            self._cause = found.cause + self._rule.solution._cause
             return
-        usable = jnp.where(failed, 1, price).astype(weights.dtype)
         allowed = _BOUNDARY_TOLERANCE if weights.dtype == jnp.float64 else 2e-3
 
         def attempt(fineness: int) -> Outcome:
-            rule = boundary.solve(self._learning, usable, fineness + 1)
-            return Outcome(rule, rule.error / allowed)
+            rule = boundary.solve(self._learning, found.cost, fineness + 1)
+            return Outcome(rule, on_host(rule.error) / allowed)
 
         self._rule = rule = refined(attempt, self.resolution)
-        self._failed, self._cause = failed | ~(rule.error <= allowed), as_cause((arrays, price))
+        self._failed = failed | ~(on_host(rule.error) <= allowed)
 
     @staticmethod
     def _checked(covariance: ArrayLike, **by_attribute: ArrayLike) -> list[Array]:
@@ -131,7 +145,7 @@ class Chooser(eqx.Module):
             )
         return arrays
 
-    @eqx.filter_jit
+    @eager.jit()
     def _at_times(self, quantity: Callable[[Any, Array], Array], t: Array) -> Array:
         t = t.astype(self.lead.dtype)
         failed = self._failed | ~((t >= 0) & (t < jnp.inf))
@@ -150,7 +164,7 @@ class Chooser(eqx.Module):
     def _premium(self) -> Array:
         return self._at_times(_value, jnp.zeros(()))
 
-    @eqx.filter_jit
+    @eager.jit(lambda self, resolution: len(self._learning.starts) * resolution <= 3)
     def _solved(self, resolution: int) -> tuple[Any, Array]:
         """Return the solution on a first axis, and whether there is none."""
         own = shield(self, self._failed)
@@ -165,29 +179,48 @@ class Chooser(eqx.Module):
         )
         return jax.tree.map(lambda leaf: leaf[None] if eqx.is_array(leaf) else leaf, solved), failed
 
-    def _ask(self, query: responses.Query, given: Given, **arrays: ArrayLike) -> Any:
-        """Answer a query, at finer resolutions if concrete inputs need them."""
-        weighing, known = given
-        zero, arguments = jnp.zeros((), self.lead.dtype), [*map(jnp.asarray, arrays.values())]
+    def _known(self, given: tuple[Array, ...]) -> tuple[Array, ...]:
+        """Return what weighs the paths, from what is given of the trials."""
+        return given
+
+    @eager.jit()
+    def _answered(
+        self, solved: Any, failed: Array, query: responses.Query, given: Given, *arguments: Array
+    ) -> Outcome:
+        weighing, zero = given[0], jnp.zeros((), self.lead.dtype)
         overlay = Overlay(zero, zero, LapseTimes(zero + 1, None), None)
+        known = given[1] if weighing is decisions.given_nothing else self._known(given[1])
         unknown = ~jnp.isfinite(jnp.asarray(sum(known)))
         safe = tuple(jnp.where(unknown, 0, each) for each in cast(known, zero.dtype))
+        read, failed = _reader(weighing), failed | unknown
+        shared = responses.Shared(solved, jnp.array(0), safe, overlay, read, decisions.TOLERANCE)
+        result, strain = shared.ask(query, *arguments)
+        worst = jnp.where(failed, 0, jnp.nan_to_num(strain, nan=jnp.inf)).max(initial=0)
+        causes = self._cause, known
+        return Outcome(_responses.marked(result, failed | ~(strain <= 1), causes), worst)
 
-        def attempt(resolution: int) -> Outcome:
-            solved, failed = self._solved(resolution)
-            if is_concrete(failed) and failed and not self._failed:
-                raise ValueError(
-                    "the difference in prior means must be inside the boundary (or else it is best "
-                    f"to choose at once), but is {self.lead}"
-                )
-            read = _reader(weighing)
-            shared = responses.Shared(
-                solved, jnp.array(0), safe, overlay, read, decisions.TOLERANCE
+    def _ask(self, query: responses.Query, given: Given, **arrays: Array) -> Any:
+        """Answer a query, at finer resolutions if concrete inputs need them."""
+        shapes = {name: np.shape(each) for name, each in arrays.items()}
+        shape = broadcast_shape({"the trials": np.shape(given[1][0]), **shapes})
+
+        def answer(pad: padding.Pad) -> Any:
+            own, arguments = jax.tree.map(
+                lambda leaf: pad(leaf, np.ndim(leaf)), (given[1], [*arrays.values()])
             )
-            shared.shape(**arrays)
-            return _judged(*shared.ask(query, *arguments), failed | unknown, (self._cause, known))
 
-        return refined(attempt, self.resolution)
+            def attempt(resolution: int) -> Outcome:
+                solved, failed = self._solved(resolution)
+                if is_concrete(failed) and failed and not self._failed:
+                    raise ValueError(
+                        "the difference in prior means must be inside the boundary (or else it is "
+                        f"best to choose at once), but is {self.lead}"
+                    )
+                return self._answered(solved, failed, query, (given[0], own), *arguments)
+
+            return refined(attempt, self.resolution)
+
+        return padding.in_few_lengths(answer, shape)
 
     def _log_prob(self, rt: ArrayLike, choice: ArrayLike, given: Given) -> Array:
         codes = _responses.codes(choice)
@@ -209,12 +242,6 @@ class Chooser(eqx.Module):
         shape = sample_shape(jnp.shape(given[1][0]), shape)
         query, trial, first, second = responses.draws(key, shape)
         return self._ask(query, given, shape=trial, first=first, second=second)
-
-
-@jax.jit
-def _judged(result: Any, strain: Array, failed: Array, causes: Any) -> Outcome:
-    worst = jnp.where(failed, 0, jnp.nan_to_num(strain, nan=jnp.inf)).max(initial=0)
-    return Outcome(_responses.marked(result, failed | ~(strain <= 1), causes), worst)
 
 
 def _variance(chooser: Chooser, t: Array) -> Array:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxattn._numerics import batching
+from jaxattn._numerics import batching, eager
 from jaxattn._numerics.arrays import (
     Tree,
     cast,
@@ -277,7 +277,12 @@ def integrated(
     return solved.for_each(for_solve, (drift, rest), solves)
 
 
-@eqx.filter_jit
+def _is_one_solve(geometry: _Geometry, dtype: np.dtype, symmetric: bool, resolution: int) -> bool:
+    is_alone = geometry.start_range is None and not common_shape(geometry.batched())
+    return is_alone and resolution == 1
+
+
+@eager.jit(_is_one_solve)
 def _solve(
     geometry: _Geometry, dtype: np.dtype, symmetric: bool, resolution: int
 ) -> curved.Solution:
@@ -296,7 +301,17 @@ def _solve(
     return chunked_map(solve, (flat,), batching.at_once(batching.SOLVE, cost))
 
 
-@eqx.filter_jit
+def _is_brief(
+    query: Callable[..., Outcome], solved: _Solved, dtype: np.dtype, arguments: Tree
+) -> bool:
+    # Any other query integrates a whole distribution for each drift.
+    is_direct = query is log_density or not solved.model.shape()
+    trials = common_shape([each for each in arguments if eqx.is_array(each)])
+    size = math.prod(np.broadcast_shapes(solved.model.shape(), trials))
+    return is_direct and max(size, 128) * solved.nodes * solved.resolution <= batching.BRIEF
+
+
+@eager.jit(_is_brief)
 def _answer(
     query: Callable[..., Outcome], solved: _Solved, dtype: np.dtype, arguments: Tree
 ) -> Outcome:

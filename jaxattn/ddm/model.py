@@ -10,13 +10,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxattn._numerics import batching
+from jaxattn._numerics import batching, padding
 from jaxattn._numerics.arrays import as_parameter
 from jaxattn._numerics.boundary import BoundaryFunction
 from jaxattn._numerics.checks import (
@@ -30,11 +31,10 @@ from jaxattn._numerics.checks import (
 )
 from jaxattn._numerics.draws import stream
 from jaxattn._numerics.functions import as_tree
-from jaxattn.ddm import _responses
+from jaxattn.ddm import _parts, _responses
 from jaxattn.ddm._evaluation import integrated, log_density, run
 from jaxattn.ddm._forward import queries as by_condition
 from jaxattn.ddm._forward import responses as tabled
-from jaxattn.ddm._padding import in_few_lengths
 from jaxattn.ddm._parameters import HIGHEST_RESOLUTION, Parameters
 from jaxattn.ddm._user_boundary import as_boundary
 from jaxattn.ddm._varying import queries as by_trial
@@ -131,7 +131,7 @@ class DDM(Parameters):
                 return run(integrated, model, function, settings, *own)
             return by_condition.run(tabled.integral(function, *settings), model, *own)
 
-        result = in_few_lengths(answer, self, *arrays.values())
+        result = _padded(answer, self, *arrays.values())
         choice = arrays.get("choice")
         return result if choice is None or is_concrete(choice) else spoil(result, choice < 0)
 
@@ -142,15 +142,15 @@ class DDM(Parameters):
         """
         march = functools.partial(by_trial.run, marched)
         if not self._shares(*arrays):
-            return in_few_lengths(march, self, *arrays)
-        found = in_few_lengths(functools.partial(by_condition.run, shared), self, *arrays)
+            return _padded(march, self, *arrays)
+        found = _padded(functools.partial(by_condition.run, shared), self, *arrays)
         if by_condition.is_needed(self) or not is_concrete(found):
             return found
         # Marching follows one trial, however far out in a tail it is. A missing time needs nothing.
         failed = np.isnan(found) & ~np.isnan(arrays[0])
         if not failed.any():
             return found
-        return jnp.where(failed, in_few_lengths(march, self, *arrays), found)
+        return jnp.where(failed, _padded(march, self, *arrays), found)
 
     def log_prob(self, rt: ArrayLike, choice: ArrayLike) -> Array:
         """Return the log of the joint density of response time and choice (0 or 1).
@@ -162,9 +162,7 @@ class DDM(Parameters):
             return self._varying(
                 by_trial.log_density, tabled.log_density, *self.responses(rt, choice)
             )
-        return in_few_lengths(
-            functools.partial(run, log_density), self, *self.responses(rt, choice)
-        )
+        return _padded(functools.partial(run, log_density), self, *self.responses(rt, choice))
 
     def cdf(self, rt: ArrayLike, choice: ArrayLike | None = None) -> Array:
         """Return the probability of a response by rt: this choice, or either if it is None."""
@@ -234,7 +232,19 @@ class DDM(Parameters):
         # NumPy compiles nothing, but a long list is better made where it is used.
         xp = np if batching.padded_length(count := math.prod(shape)) > count else jnp
         trial = xp.arange(count, dtype=np.uint32).reshape(shape)
-        return in_few_lengths(lambda model, own: run(integrated, model, draw, (), own), self, trial)
+        return _padded(lambda model, own: run(integrated, model, draw, (), own), self, trial)
+
+
+def _padded(answer: Callable[..., Any], model: DDM, *arrays: Array) -> Any:
+    """Return `answer(model, *arrays)`, compiled for few numbers of trials."""
+
+    def with_padding(pad: padding.Pad) -> Any:
+        by_trial, rest = _parts.split(model)
+        own = eqx.combine(_parts.map_trials(pad, by_trial), rest)
+        return answer(own, *(pad(each, each.ndim) for each in arrays))
+
+    shape = np.broadcast_shapes(model.shape(), *map(np.shape, arrays))
+    return padding.in_few_lengths(with_padding, shape)
 
 
 def _unless_zero(size: ArrayLike | None) -> Array | None:

@@ -17,7 +17,7 @@ from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from jaxattn._numerics import windows
+from jaxattn._numerics import padding, windows
 from jaxattn._numerics.arrays import as_parameter, broadcast_shape, cast, common_dtype, is_floating
 from jaxattn._numerics.boundary import Boundary, BoundaryFunction
 from jaxattn._numerics.checks import (
@@ -178,6 +178,16 @@ class Race(eqx.Module):
             failed |= is_running & ~whole_up_to("choice", choice, self.options - 1).holds
         return self._marked(value, failed | jnp.isnan(t), t)
 
+    def _padded_log_prob(self, t: Array, choice: Array | None) -> Array:
+        def answer(pad: padding.Pad) -> Array:
+            own = {name: pad(each, max(each.ndim - 1, 0)) for name, each in self._arrays().items()}
+            given = jax.tree.map(lambda each: pad(each, each.ndim), (t, choice))
+            return self._replaced(own)._log_prob(*given)
+
+        return padding.in_few_lengths(
+            answer, self.shape(rt=t, choice=0 if choice is None else choice)
+        )
+
     def _choices(self, choice: ArrayLike, exempt: Any = False) -> Array:
         codes: Any = np.asarray(choice, float) if is_concrete(choice) else choice
         required = whole_up_to("choice", codes, self.options - 1)
@@ -193,12 +203,12 @@ class Race(eqx.Module):
         rt = as_parameter(rt)
         self.shape(rt=rt, choice=choice)
         times = on_host(rt)
-        return self._log_prob(rt, self._choices(choice, ~((times > 0) & (times < np.inf))))
+        return self._padded_log_prob(rt, self._choices(choice, ~((times > 0) & (times < np.inf))))
 
     def survival(self, rt: ArrayLike) -> Array:
         """Return the probability of no decision by rt, trials that never end included."""
         self.shape(rt=rt)
-        return jnp.exp(self._log_prob(as_parameter(rt), None))
+        return jnp.exp(self._padded_log_prob(as_parameter(rt), None))
 
     @eqx.filter_jit
     def _chance(self, t: Array, choice: Array) -> Array:
@@ -225,7 +235,7 @@ class Race(eqx.Module):
         """Return the probability of a decision by rt: this choice, or any if it is None."""
         self.shape(rt=rt)
         if choice is None:
-            return -jnp.expm1(self._log_prob(as_parameter(rt), None))
+            return -jnp.expm1(self._padded_log_prob(as_parameter(rt), None))
         return self._chance(as_parameter(rt), self._choices(choice))
 
     def choice_probability(self, choice: ArrayLike) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxattn._numerics import batching
+from jaxattn._numerics import batching, eager
 from jaxattn._numerics.arrays import Tree, cast, chunked_map, common_dtype
 from jaxattn._numerics.checks import is_concrete, shield
 from jaxattn._numerics.lapses import Overlay
@@ -57,7 +57,7 @@ def is_cheaper(model: Parameters, *arrays: Array) -> bool:
     """
     if _parts.switches(model.drift):
         return False
-    if _parts.is_users(model.drift) and not is_concrete((model, arrays, jnp.zeros(()) + 0)):
+    if _parts.is_users(model.drift) and not (is_concrete((model, arrays)) and eager.is_eager()):
         return False
     trials = math.prod(np.broadcast_shapes(model.shape(), *map(np.shape, arrays)))
     trials *= 1 if model.non_decision_range is None else _DELAY_NODES
@@ -78,7 +78,7 @@ def _read(solution: table.Table, _: tuple[()]) -> tuple[table.Passage, None]:
     return table.Passage(solution, _DELAY_NODES), None
 
 
-@eqx.filter_jit
+@eager.jit()
 def _solve(shared: Tree, each: Tree, valid: Array, dtype: np.dtype, resolution: int) -> table.Table:
     shared, each = cast((shared, each), dtype)
 
@@ -89,14 +89,14 @@ def _solve(shared: Tree, each: Tree, valid: Array, dtype: np.dtype, resolution: 
     return chunked_map(one, (each, valid), batching.at_once(batching.SOLVE, 8 * resolution))
 
 
-@eqx.filter_jit
+@eager.jit(lambda result, strain, model: strain.size <= batching.BRIEF)
 def _judged(result: Tree, strain: Array, model: Parameters) -> Outcome:
     valid = is_valid(model)
     causes = model.start, model.noise, model.non_decision, model.lapse
     return guarded(Outcome(result, jnp.where(valid, strain, 0)), model, causes)
 
 
-@eqx.filter_jit
+@eager.jit()
 def _valid(model: Parameters, condition: ArrayLike, count: int) -> Array:
     """Say which conditions have a valid trial."""
     valid, condition = jnp.broadcast_arrays(is_valid(model), condition)

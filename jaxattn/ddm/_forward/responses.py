@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxattn._numerics import batching
+from jaxattn._numerics import batching, eager
 from jaxattn._numerics.arrays import (
     Tree,
     as_parameter,
@@ -85,7 +85,7 @@ class Shared(eqx.Module):
         own = {"the trials": common_shape((self._solve, self._own, self._overlay))}
         return broadcast_shape(own | {name: np.shape(value) for name, value in arguments.items()})
 
-    @eqx.filter_jit
+    @eager.jit()
     def ask(self, query: Query, *arrays: Array) -> tuple[Tree, Array]:
         """Return a query's results, and their errors in units of the tolerance."""
         dtype = common_dtype(self._solutions)

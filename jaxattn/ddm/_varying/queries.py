@@ -5,13 +5,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxattn._numerics import batching
+from jaxattn._numerics import batching, eager
 from jaxattn._numerics.arrays import Tree, cast, common_dtype, frozen, in_chunks
 from jaxattn._numerics.estimate import Estimate
 from jaxattn._numerics.lapses import Overlay, with_lapses
@@ -125,7 +124,7 @@ def survival(model: Parameters, resolution: int, rt: Array) -> tuple[Outcome, Ar
     return Outcome(total, _strain(error, jnp.log(total))), missing
 
 
-@eqx.filter_jit
+@eager.jit()
 def _answer(
     query: Callable[..., Any], model: Parameters, resolution: int, dtype: np.dtype, arguments: Tree
 ) -> Outcome:

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
+from jaxattn._numerics import eager
 from jaxattn._numerics.arrays import Tree
-from jaxattn._numerics.compiling import quickly_compiled
 from jaxattn.choosing import boundary, decisions, learning
 from jaxattn.ddm._forward import stages
 from jaxattn.models.attributes import parameters as declared
@@ -32,7 +32,7 @@ def _plan(values: Values) -> learning.Plan:
     return found._replace(folded=found.folded / noise[..., None])
 
 
-@quickly_compiled
+@eager.jit()
 def _heights(values: Values, t: Array) -> Array:
     def one(own: Values, t: Array) -> Array:
         learnt = _plan(own).learning.stretched()

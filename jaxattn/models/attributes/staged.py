@@ -12,10 +12,9 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxattn._numerics import batching, windows
+from jaxattn._numerics import batching, eager, windows
 from jaxattn._numerics.arrays import Tree, chunked_map
 from jaxattn._numerics.checks import spoil
-from jaxattn._numerics.compiling import quickly_compiled
 from jaxattn._numerics.estimate import Estimate
 from jaxattn._numerics.recording import Conditions
 from jaxattn.choosing.decisions import TOLERANCE
@@ -214,7 +213,7 @@ def _both_choices(solution: stages.Solution, trials: stages.Trial, t: Array) -> 
     return stages.Passage(solution, 0).log_density(t, jnp.asarray(sides), trials)
 
 
-@quickly_compiled
+@eager.jit()
 def _solve_all(model: type[Staged], values: Values) -> Tree:
     most = batching.at_once(batching.SOLVE, 4)
     return chunked_map(lambda own: model.solve(own, _FOR_PREDICTIONS), (values,), most)
