@@ -41,6 +41,7 @@ RESAMPLED_TRIAL = Work(250_000, 1000)
 FITTED_TRIAL = Work(4096, 400)
 TURN_TRIAL = Work(12_000, 1000)  # in the first turn of a fit that keeps its finished groups
 BRIEF = 2048  # densities or draws that take a few milliseconds even if they are not optimised
+BRIEF_FIT = 500_000  # plain trials, over all calls, that then take a few tenths of a second
 _FILLS_A_LAUNCH = 1 << 21  # plain trials, under which an accelerator's time hardly falls
 _PASSES = 16  # of that many lanes, in one call
 _MOST_TASKS, _FILLS_A_TASK = 256, 4_000_000

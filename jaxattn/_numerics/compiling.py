@@ -10,6 +10,7 @@ import hashlib
 import os
 import pickle
 import platform
+import threading
 import uuid
 from collections.abc import Callable, Sequence
 from importlib import metadata
@@ -26,6 +27,8 @@ _SETTINGS = (
     *("jax_enable_x64", "jax_disable_most_optimizations", "jax_default_matmul_precision"),
     *("jax_default_prng_impl", "jax_threefry_partitionable"),
 )
+# Threads that trace together both finish late. In turn, the first compiles while the next traces.
+_TRACING = threading.RLock()
 
 
 def compiler_options(is_brief: bool = False) -> dict[str, Any]:
@@ -38,7 +41,9 @@ def compiler_options(is_brief: bool = False) -> dict[str, Any]:
         return {}
     old_emitters = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
     level = 0 if is_brief or jax.config.values["jax_disable_most_optimizations"] else 1
-    return {"xla_backend_optimization_level": level, **old_emitters}
+    # Unless told, XLA uses half of a wide processor's vectors.
+    wide = {"xla_cpu_prefer_vector_width": 512}
+    return {"xla_backend_optimization_level": level, **old_emitters, **wide}
 
 
 @functools.cache
@@ -88,6 +93,7 @@ def compile_kernel(
     name: str | None,
     build: Callable[[], tuple[Callable[..., Any], Sequence[Any]]],
     used: Sequence[Any] | None = None,
+    is_brief: bool = False,
 ) -> Any:
     """Load a kernel, or else compile the function and arguments that `build` returns.
 
@@ -95,7 +101,7 @@ def compile_kernel(
     """
     used = used or devices.local()[:1]
     folder = cache.folder() if name else None
-    file = _file(folder, name, used) if folder and name else None
+    file = _file(folder, f"{name} {is_brief}", used) if folder and name else None
     if file and (kernel := _loaded(file, used)):
         return kernel
     function, inputs = build()
@@ -103,7 +109,9 @@ def compile_kernel(
         # A kernel that came from JAX's own cache cannot be saved again, so it must not be there.
         function = functools.partial(function)
         function.__name__ = f"kernel_{uuid.uuid4().hex}"  # type: ignore[attr-defined]
-    kernel = jax.jit(function).lower(*inputs).compile(compiler_options())
+    with _TRACING:
+        lowered = jax.jit(function).lower(*inputs)
+    kernel = lowered.compile(compiler_options(is_brief))
     if file:
         _keep(kernel, file)
     return kernel

@@ -87,13 +87,17 @@ def _lbfgs_update(batch: int, size: int, placement: Placement) -> Any:
     return compile_kernel(f"L-BFGS {batch} {size}", build)
 
 
+def ready_for(count: int, size: int) -> Any:
+    """Return the compiled step for this many problems of this size, which are padded."""
+    return _lbfgs_update(batching.problems_at_once(count), -(-size // 8) * 8, Placement.current())
+
+
 class _Memory:
     """The L-BFGS state of every problem. It stays on the device, in batches of few shapes."""
 
     def __init__(self, count: int, size: int) -> None:
-        self.size, self.padded = size, -(-size // 8) * 8
-        self.batch, self.forgets = batching.problems_at_once(count), np.zeros(count, bool)
-        self.update = _lbfgs_update(self.batch, self.padded, Placement.current())
+        self.size, self.forgets, self.update = size, np.zeros(count, bool), ready_for(count, size)
+        self.batch, self.padded = self.update.out_info[0].shape
         blank = [np.zeros(leaf.shape, leaf.dtype) for leaf in self.update.out_info[1]]
         self.states = [blank] * -(-count // self.batch)
 

@@ -1,6 +1,7 @@
 """A whole fit by maximum likelihood: in turns that are kept as they finish, here or on Dask."""
 
 import contextlib
+import importlib
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -148,6 +149,9 @@ def fit(
             jobs.append(job := _Job(Objective(layout, threads, rough), out, progress))
             if scheduler is None and job.left.size:
                 search(job.objective)  # so that later kernels compile while earlier ones run
+        if out is not None:
+            # The report needs it, and a core is idle while the last kernel compiles.
+            threads.compilers.submit(importlib.import_module, "matplotlib.figure")
         if scheduler is not None:
             _on_cluster(jobs, scheduler, float32)
         for job in jobs:

@@ -51,6 +51,7 @@ class Program:
     placement: Placement = field(default_factory=Placement.current)
     # The same in smaller batches, for when it proves too large for the device.
     halved: Callable[[], "Program"] | None = field(default=None, compare=False)
+    is_brief: bool = False  # as `compiling.compiler_options` takes it
 
 
 def mesh() -> Mesh:
@@ -86,7 +87,8 @@ def compiled(program: Program) -> Callable[..., Any]:
     with program.placement.active():
         own = mesh()
         name = None if program.runs_users_code else program.name
-        found = compile_kernel(name, lambda: _shared_out(program, own), [*own.devices])
+        build = functools.partial(_shared_out, program, own)
+        found = compile_kernel(name, build, [*own.devices], program.is_brief)
         if program.halved and batching.is_too_large(found.memory_analysis()):
             return compiled(program.halved())
         return found

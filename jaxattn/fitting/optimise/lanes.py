@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -96,9 +97,13 @@ class Lanes:
             self.count = batching.lanes_in_call(blocks.width, self.batch(1), self._load)
             resident = jax.device_put(resident, kernels.everywhere(mesh))
             self._leaves = jax.tree.leaves(resident)
-            self.forward, self.backward, self._shapes = kernels.maps(
-                structure, layout.places, resident, self.count
-            )
+            *maps, self._shapes = kernels.maps(structure, layout.places, resident, self.count)
+        self.forward, self.backward = (self._optimised_if_it_pays(each, 1, 10) for each in maps)
+
+    def _optimised_if_it_pays(self, program: Program, resolution: int, runs: int) -> Program:
+        """`runs` is about how many times a fit has it do the work of a block."""
+        work = runs * self._load * self._blocks.work(self._model, resolution)
+        return replace(program, is_brief=work <= batching.BRIEF_FIT)
 
     def batch(self, resolution: int) -> int:
         """Return how many lanes a kernel runs together. The placement must be active."""
@@ -115,6 +120,7 @@ class Lanes:
                 resolution,
                 gradient,
             )
+        program = self._optimised_if_it_pays(program, resolution, 200 if gradient else 4)
         self.workers.compile(program)
         if not gradient or self._model.simulates or self._on_accelerator:
             # They are quick, and so on a CPU they wait behind the first two kernels.

@@ -216,6 +216,7 @@ class Search:
     ) -> None:
         first, kernel, _ = self._kernels(resolution)
         self.report("compiling" if resolution == self.resolutions[0] else "refining", groups.size)
+        optimiser.ready_for(groups.size * starts.shape[1], self.layout.size)  # in the meantime
         (self._rough or first).compiled()
         if explores:
             ends = self._explored(groups, starts)
