@@ -17,9 +17,9 @@ from jaxattn._numerics.arrays import Tree, in_chunks
 _MOST_UNROLLED, _BLOCK = 12, 64
 
 
-def chunk_size(matrix_size: int) -> int:
+def chunk_size(matrix_size: int, work: batching.Work = batching.PRIOR_ENTRY) -> int:
     """Return how many problems with matrices of this size run at once."""
-    most = batching.at_once(batching.PRIOR_ENTRY, matrix_size**2 + 16)
+    most = batching.at_once(work, matrix_size**2 + 16)
     return max(most, 8 if matrix_size <= _BLOCK else 1)
 
 

@@ -30,6 +30,7 @@ DRAW = Work(8192, 24)
 PATH = Work(8192, 100)
 STEERED_STEP = Work(2048 * 32, 40)  # of one path of the simulated likelihood
 PRIOR_ENTRY = Work(1 << 12, 80)  # of a covariance, in attention
+DESCENT_ENTRY = Work(1 << 11, 80)  # the same in a search, where all wait for the slowest
 BELIEF_ENTRY = Work(1 << 15, 200)  # of a belief, or of a table that a learning rule fills
 INDEX_ENTRY = Work(1 << 15, 6)  # of the tables behind a Bernoulli Gittins index
 SITUATION_ENTRY = Work(1 << 16, 200)  # one time and state of a question about a deadline
@@ -130,6 +131,13 @@ def lanes_for_a_core(work: int, blocks: int, lanes: int, cores: int) -> int:
     most = min(max(_MOST_WORK // work, 1), lanes)
     calls = cores * math.ceil(blocks / (most * cores))
     return min(max(math.ceil(blocks / calls), _LEAST_WORK // work), most)
+
+
+def rows_for_a_core(rows: int, chunks: float, cores: int) -> int:
+    """Return how many rows of an eager batch of this many chunks a core takes at once."""
+    if (used := min(cores, int(chunks // 16))) < 2:
+        return rows
+    return math.ceil(rows / (used * math.ceil(chunks / (1024 * used))))
 
 
 def sweep_limits(platform: str, memory: float) -> tuple[float, int, int]:

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxattn._numerics import eager
 from jaxattn._numerics.arrays import as_parameter, longest
 from jaxattn._numerics.batch_last import chunk_size, over_batch
 from jaxattn._numerics.checks import (
@@ -21,6 +22,7 @@ from jaxattn._numerics.checks import (
     whole_number,
 )
 from jaxattn._numerics.status import Solved, first_fault, raise_bad_input
+from jaxattn._numerics.threads import on_every_core
 from jaxattn.attention import _homotopy
 from jaxattn.attention._face import differentiable
 from jaxattn.attention._prior import (
@@ -104,7 +106,7 @@ def _at(path: Path, t: Array) -> tuple[Array, Array]:
     return _evaluate(True, path, t)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@eager.jit()
 def _evaluate(may_search: bool, path: Path, t: Array) -> tuple[Array, Array]:
     """Read the stages. Where they are blurred or missing, search for this one budget's optimum."""
 
@@ -148,7 +150,7 @@ def path_status(status: Array, unfinished: Array, drift: Array) -> Array:
     return first_fault(status, {Status.TOO_MANY_STAGES: unfinished, Status.INACCURATE: inaccurate})
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@eager.jit()
 def _stages(max_stages: int, *arrays: Array) -> tuple[Array, ...]:
     size = arrays[0].shape[-1]
 
@@ -203,7 +205,9 @@ def path(
     size = arrays[0].shape[-1]
     first = max_stages or max(2 * size + 4, min(3 * size + 4, 24))
     for factor in (1, 2, 4):
-        starts, rates, count, monotone, status = _stages(factor * first, *arrays)
+        compiled = functools.partial(_stages, factor * first)
+        found = on_every_core(compiled, arrays, PRIOR_RANKS, chunk_size(size))
+        starts, rates, count, monotone, status = found
         raise_bad_input(Status, status)
         if (
             max_stages

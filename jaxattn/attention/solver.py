@@ -13,9 +13,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxattn._numerics import batching, eager
 from jaxattn._numerics.batch_last import chunk_size, over_batch, project, total
 from jaxattn._numerics.checks import spoil, whole_number
 from jaxattn._numerics.status import Solved, first_fault, raise_bad_input
+from jaxattn._numerics.threads import on_every_core
 from jaxattn.attention._face import differentiable, face_optimum
 from jaxattn.attention._prior import (
     PRIOR_RANKS,
@@ -30,6 +32,7 @@ from jaxattn.attention.status import Status
 
 _JUMP, _GRADIENT, _EDGE = range(3)
 _MOST_ITERATIONS = 500
+_RANKS = (*PRIOR_RANKS, 1, 1, 0)  # with the two limits and the budget
 
 
 class Solution(Solved):
@@ -194,7 +197,11 @@ def polish(prior: Prior, budget: Array, start: Array, wanted: Array) -> tuple[Ar
     return lax.scan(attempt, (start, budget, jnp.zeros_like(wanted)), starts)[0]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _chunk(covariance: Array) -> int:
+    return chunk_size(covariance.shape[-1], batching.DESCENT_ENTRY)
+
+
+@eager.jit()
 def _solve(capped: bool, tolerance: float, max_iterations: int, *arrays: Array) -> Solution:
     def kernel(
         covariance: Array, weights: Array, noise: Array, lower: Array, upper: Array, budget: Array
@@ -222,7 +229,7 @@ def _solve(capped: bool, tolerance: float, max_iterations: int, *arrays: Array) 
         optimum = differentiable(attention, variance, status != Status.OK, *given)
         return Solution(*optimum, gap, status, state.iterations)
 
-    return over_batch(kernel, arrays, (*PRIOR_RANKS, 1, 1, 0), chunk_size(arrays[0].shape[-1]))
+    return over_batch(kernel, arrays, _RANKS, _chunk(arrays[0]))
 
 
 def solve(
@@ -258,6 +265,7 @@ def solve(
     if tolerance is None:
         tolerance = gap_tolerance(arrays[0].dtype)
     max_iterations = whole_number("max_iterations", max_iterations, 2**31 - 1, least=0)
-    solution = _solve(upper is not None, tolerance, max_iterations, *arrays)
+    compiled = functools.partial(_solve, upper is not None, tolerance, max_iterations)
+    solution = on_every_core(compiled, arrays, _RANKS, _chunk(arrays[0]))
     raise_bad_input(Status, solution.status)
     return solution
