@@ -106,7 +106,7 @@ class _Map:
     is_brief: bool
 
     def __call__(self, *changes: Array) -> list[Array]:
-        placed = jax.tree.structure(self.point).unflatten(changes)
+        placed = jax.tree.unflatten(jax.tree.structure(self.point), changes)
         return _run(_forward, self.is_brief, self.linear, placed)
 
 

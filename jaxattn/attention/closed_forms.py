@@ -74,7 +74,8 @@ def two_source_condition(
 def two_sources(covariance: ArrayLike, weights: ArrayLike, noise: ArrayLike = 1.0) -> TwoStages:
     """Return the optimal strategy for two sources, which must meet `two_source_condition`."""
     given = arguments(covariance, {"weights": weights, "noise": noise})
-    posterior_variance(*given[:2], np.zeros(given[1].shape, given[1].dtype), given[2])  # checks it
+    matrix, vector, scale = given
+    posterior_variance(matrix, vector, np.zeros(vector.shape, vector.dtype), scale)  # checks them
     stages, holds = _two_stages(given)
     enforce([Requirement("two_source_condition", holds, holds, "true (or use attention.path)")])
     return stages

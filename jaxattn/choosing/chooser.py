@@ -60,7 +60,7 @@ class _Planned(NamedTuple):
 
 
 @eager.jit(lambda *_: True)
-def _planned(arrays: list[Array], cost: Array, holds: list[Array]) -> _Planned:
+def _planned(arrays: list[Array], cost: ArrayLike, holds: list[Array]) -> _Planned:
     failed = ~jnp.stack([each.all() for each in holds]).all()
     covariance, weights, noise, mean = shield(arrays, failed)
     covariance = (covariance + covariance.T) / (2 * noise * noise[:, None])

@@ -33,7 +33,7 @@ def _plan(values: Values) -> learning.Plan:
 
 
 @eager.jit()
-def _heights(values: Values, t: Array) -> Array:
+def _heights(values: Values, t: np.ndarray) -> Array:
     def one(own: Values, t: Array) -> Array:
         learnt = _plan(own).learning.stretched()
         times, inside = learnt.in_each_stage(t)
