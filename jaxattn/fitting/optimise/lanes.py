@@ -98,10 +98,10 @@ class Lanes:
             resident = jax.device_put(resident, kernels.everywhere(mesh))
             self._leaves = jax.tree.leaves(resident)
             *maps, self._shapes = kernels.maps(structure, layout.places, resident, self.count)
-        self.forward, self.backward = (self._optimised_if_it_pays(each, 1, 10) for each in maps)
+        self.forward, self.backward = (self._optimised_if_it_pays(each, 1, True) for each in maps)
 
-    def _optimised_if_it_pays(self, program: Program, resolution: int, runs: int) -> Program:
-        """`runs` is about how many times a fit has it do the work of a block."""
+    def _optimised_if_it_pays(self, program: Program, resolution: int, searches: bool) -> Program:
+        runs = 200 if searches else 4  # for each block, in a typical fit
         work = runs * self._load * self._blocks.work(self._model, resolution)
         return replace(program, is_brief=work <= batching.BRIEF_FIT)
 
@@ -120,7 +120,7 @@ class Lanes:
                 resolution,
                 gradient,
             )
-        program = self._optimised_if_it_pays(program, resolution, 200 if gradient else 4)
+        program = self._optimised_if_it_pays(program, resolution, gradient)
         self.workers.compile(program)
         if not gradient or self._model.simulates or self._on_accelerator:
             # They are quick, and so on a CPU they wait behind the first two kernels.
