@@ -131,7 +131,7 @@ def _sampled(target: Target, sampler: _Sampler, progress: Callable[..., None]) -
     return Run(
         variables,
         draws.statistics,
-        constants | target.coefficients(rows),
+        constants | target.reported(rows),
         mixing,
         found,
         priors,

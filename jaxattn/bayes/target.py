@@ -96,6 +96,14 @@ class Target:
             n: v for effect in self.effects for n, v in effect.coefficients(rows, xp).items()
         }
 
+    def reported(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the coefficients, with each plain range capped as the likelihood caps it."""
+        found = self.coefficients(rows)
+        for each in self.study.model.parameters:
+            if each.range_of and {each.name, each.range_of.centre} <= set(found):
+                found[each.name] = np.minimum(found[each.name], 2 * found[each.range_of.centre])
+        return found
+
     def _totals(self, rows: Rows, packed: Packed) -> tuple[Float[Array, " group"], Rows]:
         """Return each group's log-likelihood, and its gradient."""
 

@@ -102,7 +102,11 @@ def command(
                 f"--draws must be from {_FEWEST_DRAWS} to {_MOST_DRAWS:,}, but is {draws}."
             )
         written = (*(rate_reports.OUTPUT_FILES if records else ()), *reports.OUTPUT_FILES)
-        writing.check_destination(out, written, overwrite)
+        # Rates from an earlier run would pass for this policy's, unless it is made from them.
+        old = {(out / name).resolve() for name in rate_reports.OUTPUT_FILES}
+        is_stale = all(path.is_file() for path in old) and file.resolve() not in old
+        outdated = rate_reports.OUTPUT_FILES if is_stale else ()
+        writing.check_destination(out, (*written, *outdated), overwrite)
 
         configure_jax(no_cache)
         required = {time: "--time", state: "--state"}
@@ -148,5 +152,5 @@ def command(
         try:
             display.say(report.words())
         finally:
-            writing.write_files(out, report.files(seed), overwrite)
+            writing.write_files(out, report.files(seed), overwrite, outdated)
         display.say_written(out, written)

@@ -56,7 +56,7 @@ def study(
             )
         chosen = {"between": between, "subjects": subjects, "subject": subject, "units": units}
         found = report.of(fits, within or None, level, model=model, **chosen)
-        writing.write_files(out, found.files, overwrite)
+        writing.write_files(out, found.files, overwrite, outdated=report.OUTPUT_FILES)
         for line in found.lines:
             display.say(line)
         for grid in found.grids:

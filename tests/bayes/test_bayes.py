@@ -256,6 +256,8 @@ def test_the_range_of_non_decision_time_is_reported_as_the_likelihood_caps_it(
     rows = np.stack([np.log(draws[each.name]).repeat(subjects, 2) for each in target.effects], -1)
     found = named(target, Point(None, values, rows, None))["non_decision_range"]
     assert_allclose(found.values.reshape(2, subjects), [[0.15] * subjects, [0.2] * subjects])
+    kept = target.reported(rows[0])["non_decision_range"]
+    assert_allclose(kept, [[0.15] * subjects, [0.2] * subjects])
 
 
 def test_a_covariate_between_subjects_has_no_spread(study):

@@ -235,3 +235,16 @@ def test_a_subjects_own_start_sets_the_prior_and_names_stay_text(expected):
     again = problems.read(Path("results/fitted.toml"))
     assert (again.hypotheses[0], again.initial_state) == (name, 1)
     assert_allclose(again.prior, expected.prior[1])
+
+
+@pytest.mark.parametrize(
+    ("problem", "stays"), [("other.toml", False), ("results/fitted.toml", True)]
+)
+def test_old_rates_stay_only_beside_a_policy_that_is_made_from_them(problem, stays):
+    Path("results").mkdir()
+    for name in ("uncertainty.png", "fitted.toml", "draws.csv", "rates.csv"):
+        Path("results", name).write_text("old")
+    shutil.copy(DOCS / "screening.toml", problem)
+    assert run(problem, "--overwrite", "--tolerance", "0.05").exit_code == 0
+    assert Path("results/rates.csv").exists() == stays
+    assert Path(problem).exists()
