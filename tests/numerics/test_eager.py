@@ -69,6 +69,16 @@ def test_a_result_that_is_not_used_adds_no_nan():
     assert jax.grad(lambda x: both(x)[1])(0.0) == 3
 
 
+def test_integers_and_constant_results_have_no_derivative():
+    scaled = eager.jit()(lambda x, count: (x * count, jnp.floor(jax.lax.stop_gradient(x))))
+    count = jnp.array(3)
+    assert jax.grad(lambda *a: scaled(*a)[0], (0, 1), allow_int=True)(2.0, count)[0] == 3
+    changes = (1.0, np.zeros((), jax.dtypes.float0))
+    assert jax.jvp(lambda *a: scaled(*a)[0], (2.0, count), changes)[1] == 3
+    assert jax.grad(lambda x: x * scaled(x, count)[1])(2.5) == 2
+    assert jax.grad(lambda x: x * eager.jit()(lambda x: x > 0)(x))(2.5) == 1
+
+
 def test_a_users_function_may_close_over_what_is_differentiated():
     apply = eager.jit()(lambda function, x: function(x))
     assert_allclose(jax.grad(lambda a: apply(lambda x: a * x, X).sum())(2.0), X.sum())
