@@ -1,1 +1,1 @@
-"""Maximum-likelihood fits of drift-diffusion models: tables in, tables out."""
+"""Maximum-likelihood fits of any declared model: tables in, tables out."""
