@@ -36,7 +36,7 @@ _CLOSE, _NEAR = 0.005, 0.2
 _MOST_ERROR, _MOST_CORRECTION = 0.1, 0.04
 _MOST_RESUMPTIONS = 3
 _LEAST_SHARE = 1e-13  # of the largest curvature
-_MOST_ROUNDS, _MOST_NUMBERS = 120, 10_000_000
+_MOST_ROUNDS, _STALLED_ROUNDS, _MOST_NUMBERS = 120, 20, 10_000_000
 
 HIGHER = "The profile found a higher likelihood. Fix a parameter, or simplify the model."
 LOST = "The profile could not be followed to its end. Try --intervals bootstrap."
@@ -309,8 +309,15 @@ class _Profiles:
         self.reached[inside] = np.maximum(self.reached[inside], self.distance[inside])
 
     def _follow(self) -> None:
-        for _ in range(_MOST_ROUNDS):
+        earlier = self.distance.copy()
+        for number in range(1, _MOST_ROUNDS + 1):
             self._settle(np.flatnonzero(self.running))
+            if number % _STALLED_ROUNDS == 0:
+                # One in a cycle would hold up all the others. Near its end it may yet creep out.
+                is_still = np.abs(self.distance - earlier) < 1e-6 * np.abs(earlier)
+                is_far = np.abs(self.drop - self.z**2 / 2) > 3 * _MISS
+                self._finish(np.flatnonzero(self.running & is_still & is_far), np.nan, LOST)
+                earlier = self.distance.copy()
             if not self.running.any():
                 break
             self._advance(np.flatnonzero(self.running))
