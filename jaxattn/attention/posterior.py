@@ -9,6 +9,7 @@ S is never inverted, so it may be singular. All of these take leading batch axes
 """
 
 import functools
+import math
 from collections.abc import Callable
 
 import jax
@@ -16,7 +17,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxattn._numerics import eager
+from jaxattn._numerics import batching, eager
 from jaxattn._numerics.batch_last import chunk_size, over_batch
 from jaxattn._numerics.checks import guard
 from jaxattn._numerics.status import first_fault, raise_bad_input
@@ -26,7 +27,7 @@ from jaxattn.attention.status import Status
 _Quantity = Callable[..., Array]
 
 
-@eager.jit()
+@eager.jit(lambda _, *arrays: math.prod(each.size for each in arrays) <= batching.BRIEF)
 def _compiled(quantity: _Quantity, *arrays: Array) -> tuple[Array, Array]:
     def answer(covariance: Array, weights: Array, noise: Array, *rest: Array) -> Array:
         return quantity(Prior.of(covariance, weights, noise), noise, *rest)

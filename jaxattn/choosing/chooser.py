@@ -1,6 +1,7 @@
 """What `AttributeChoice` and `BinaryChoice` share: solving, checking, and answering."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,8 +13,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxattn import attention, stopping
-from jaxattn._numerics import eager, padding
-from jaxattn._numerics.arrays import as_parameter, broadcast_shape, cast
+from jaxattn._numerics import batching, eager, padding
+from jaxattn._numerics.arrays import as_parameter, broadcast_shape, cast, common_shape
 from jaxattn._numerics.checks import (
     Requirement,
     as_cause,
@@ -84,6 +85,14 @@ def _reader(weighing: Callable[[Learning, Array], stages.Potential]) -> response
         return stages.Passage(solved.solution, 0), trial
 
     return read
+
+
+def _is_brief(
+    chooser: Any, solved: Any, failed: Array, query: Any, given: Given, *rest: Array
+) -> bool:
+    # A trial's weights cost about as much as 16 densities.
+    trials = math.prod(common_shape((given[1], rest)))
+    return query is responses.log_density and 16 * trials <= batching.BRIEF
 
 
 class Chooser(eqx.Module):
@@ -183,7 +192,7 @@ class Chooser(eqx.Module):
         """Return what weighs the paths, from what is given of the trials."""
         return given
 
-    @eager.jit()
+    @eager.jit(_is_brief)
     def _answered(
         self, solved: Any, failed: Array, query: responses.Query, given: Given, *arguments: Array
     ) -> Outcome:
