@@ -33,7 +33,6 @@ def is_eager() -> bool:
 
 
 def _is_users(node: Any) -> bool:
-    """A user's function may close over a traced value, which no outermost call can take."""
     own = getattr(node, "func", node)
     is_ours = (getattr(own, "__module__", None) or "").startswith("jaxattn.")
     return callable(node) and (isinstance(own, PlainFunction) or not is_ours)
@@ -71,6 +70,11 @@ def _run(function: Callable[..., Any], is_brief: bool, *arguments: Tree) -> Any:
 def _value(arrays: list[Array], call: _Static) -> tuple[list[Array], _Static]:
     function, arguments = call.filled(arrays)
     return _apart(function(*arguments))
+
+
+def _closes_over_a_trace(arrays: list[Array], call: _Static) -> bool:
+    """Say whether a user's function reads a traced value, which no outermost call can take."""
+    return not is_concrete(jax.make_jaxpr(lambda own: _value(own, call))(arrays).consts)
 
 
 def _linearised(moving: list[Array | None], fixed: list[Array | None], call: _Static) -> Any:
@@ -176,13 +180,15 @@ def jit(is_brief: Callable[..., bool] = lambda *_: False) -> Callable[[Function]
             if devices.on_accelerator() or not is_eager():
                 return plain(*arguments)
             arrays, call = _apart((inner, arguments))
+            point = [getattr(each, "primal", each) for each in arrays]
             has_users = any(map(_is_users, jax.tree.leaves(arguments, is_leaf=_is_users)))
-            if has_users or not is_concrete([getattr(each, "primal", each) for each in arrays]):
+            if not is_concrete(point) or (has_users and _closes_over_a_trace(point, call)):
                 return plain(*arguments)
+            brief = not has_users and is_brief(*arguments)
             if is_concrete(arrays):
-                found, rest = _run(_value, is_brief(*arguments), arrays, call)
+                found, rest = _run(_value, brief, arrays, call)
             else:
-                found, rest = _differentiated(arrays, call, is_brief(*arguments))
+                found, rest = _differentiated(arrays, call, brief)
             return rest.filled(found)
 
         return called

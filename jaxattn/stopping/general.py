@@ -6,13 +6,13 @@ motion on the clock of the variance resolved so far. It is best to stop when it 
 
 from collections.abc import Callable
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxattn._numerics import eager
 from jaxattn._numerics.arrays import as_parameter, cast, common_dtype, frozen
 from jaxattn._numerics.checks import (
     Requirement,
@@ -122,7 +122,7 @@ def _boundary(solution: Solution, t: Array) -> tuple[Array, Array, Array]:
     return boundary, inaccurate, (cost == 0) & (rho > 0) & (t < schedule.deadline)
 
 
-@eqx.filter_jit
+@eager.jit()
 def _belief(solution: Solution, t: Array) -> Array:
     t, invalid = t.astype(solution.times.dtype), solution.status == Status.BAD_PROBLEM
     failed = invalid | ~(t >= 0)
@@ -131,7 +131,7 @@ def _belief(solution: Solution, t: Array) -> Array:
     return spoil(boundary, failed | inaccurate & ~free, (solution._cause, t))
 
 
-@eqx.filter_jit
+@eager.jit()
 def _value(solution: Solution, difference: Array, t: Array) -> Array:
     size, t = jnp.broadcast_arrays(*cast((jnp.abs(difference), t), solution.times.dtype))
     causes, invalid = (solution._cause, size, t), solution.status == Status.BAD_PROBLEM
@@ -178,7 +178,7 @@ def requirements(schedule: Schedule, t: Array) -> list[Requirement]:
     ]
 
 
-@eqx.filter_jit
+@eager.jit()
 def _solve(given: Schedule, resolution: int) -> tuple[Solution, list[Requirement]]:
     dtype = given.deadline.dtype
     x = given.mesh(2 * _INTERVALS * resolution + 1)

@@ -82,6 +82,20 @@ def test_integers_and_constant_results_have_no_derivative():
 def test_a_users_function_may_close_over_what_is_differentiated():
     apply = eager.jit()(lambda function, x: function(x))
     assert_allclose(jax.grad(lambda a: apply(lambda x: a * x, X).sum())(2.0), X.sum())
+    # Here the function's value is concrete, though what it reads is traced.
+    held = jax.grad(lambda a: a * apply(lambda x: jax.lax.stop_gradient(a) * x, X).sum())
+    assert_allclose(held(2.0), 2 * X.sum())
+    batched = jax.vmap(lambda a: apply(lambda x: a * x, X))
+    assert_allclose(batched(Y), np.outer(Y, X))
+
+
+def test_a_users_own_rule_for_the_gradient_is_followed():
+    @jax.custom_vjp
+    def odd(x):
+        return x
+
+    odd.defvjp(lambda x: (x, None), lambda _, weight: (7 * weight,))
+    assert jax.grad(lambda x: eager.jit()(lambda f, x: 2 * f(x))(odd, x))(1.0) == 14
 
 
 def test_a_models_eager_gradient_is_the_compiled_one():
