@@ -1,6 +1,5 @@
 """Timing, peak memory, and the table of results."""
 
-import functools
 import importlib.util
 import os
 import platform
@@ -17,6 +16,8 @@ import pandas as pd
 from rich import box
 from rich.console import Console
 from rich.table import Table
+
+_IMPORTS: list[float] = []
 
 
 @dataclass
@@ -74,15 +75,19 @@ def in_new_process(
     return float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024), done.stdout
 
 
-@functools.cache
 def unit() -> float:
-    """Return the seconds that a new process takes to import JAX and pandas."""
-    return statistics.median(in_new_process(["-c", "import jax, pandas"], {})[0] for _ in range(5))
+    """Return the seconds that a new process takes to import JAX and pandas.
+
+    It is the median of the last three, of which one is new, since a shared machine's speed drifts.
+    """
+    for _ in range(1 if _IMPORTS else 3):
+        _IMPORTS.append(in_new_process(["-c", "import jax, pandas"], {})[0])
+    return statistics.median(_IMPORTS[-3:])
 
 
 def in_units(work: str, seconds: float, most: float) -> Row:
-    text = f"{seconds / unit():.1f} units; at most {most}"
-    return Row(work, seconds, verdict=verdict(text, seconds <= most * unit()))
+    units = seconds / unit()
+    return Row(work, seconds, verdict=verdict(f"{units:.1f} units; at most {most}", units <= most))
 
 
 def data_file(name: str) -> Path | None:

@@ -16,6 +16,11 @@ def _mean_cdf(
 ) -> np.ndarray:
     """Average a distribution function, which is linear between the times t, over intervals."""
     decided, t = np.pad(decided, [(0, 0), (0, 0), (1, 0)]), np.r_[0, t]
+    if not np.any(width):
+        place = np.interp(middle, t, np.arange(t.size))
+        left = np.minimum(place.astype(int), t.size - 2)
+        before, after = (np.take_along_axis(decided, left + step, -1) for step in (0, 1))
+        return before + (place - left) * (after - before)
     areas = np.cumsum((decided[..., 1:] + decided[..., :-1]) / 2 * np.diff(t), axis=-1)
     areas = np.pad(areas, [(0, 0), (0, 0), (1, 0)])
     slopes = np.pad(np.diff(decided) / np.diff(t), [(0, 0), (0, 0), (0, 1)])
