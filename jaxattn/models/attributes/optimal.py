@@ -33,7 +33,7 @@ def _plan(values: Values) -> learning.Plan:
 
 
 @eager.jit()
-def _heights(values: Values, t: np.ndarray) -> Array:
+def _heights(values: Values, t: Array) -> Array:
     def one(own: Values, t: Array) -> Array:
         learnt = _plan(own).learning.stretched()
         times, inside = learnt.in_each_stage(t)
@@ -107,7 +107,7 @@ class Optimal(Staged):
     def curve(self, values: Values, t: np.ndarray) -> np.ndarray:
         """This is the boundary of the equivalent DDM, at unit noise."""
         flat = {name: np.broadcast_to(each[:, 0], len(t)) for name, each in values.items()}
-        return np.asarray(_heights(self._solved_values(flat, flat), t))
+        return np.asarray(_heights(self._solved_values(flat, flat), jnp.asarray(t)))
 
     def initial(self, summary: Any) -> Sequence[Values]:
         slopes, height = self.slopes(summary)
