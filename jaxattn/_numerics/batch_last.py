@@ -23,6 +23,11 @@ def chunk_size(matrix_size: int, work: batching.Work = batching.PRIOR_ENTRY) -> 
     return max(most, 8 if matrix_size <= _BLOCK else 1)
 
 
+def batch_shapes(arrays: Sequence[Array], ranks: Sequence[int]) -> list[tuple[int, ...]]:
+    """Return each array's shape without the trailing axes that belong to one problem."""
+    return [array.shape[: array.ndim - rank] for array, rank in zip(arrays, ranks, strict=True)]
+
+
 def over_batch(
     kernel: Callable[..., Tree], arrays: Sequence[Array], ranks: Sequence[int], chunk: int
 ) -> Tree:
@@ -30,7 +35,7 @@ def over_batch(
 
     `ranks` says how many trailing axes of each array belong to one problem.
     """
-    batches = [array.shape[: array.ndim - rank] for array, rank in zip(arrays, ranks, strict=True)]
+    batches = batch_shapes(arrays, ranks)
     shape = jnp.broadcast_shapes(*batches)
     count = math.prod(shape)
     # A chunk that divides the batch spares a padded copy of the inputs and results.

@@ -133,9 +133,10 @@ def lanes_for_a_core(work: int, blocks: int, lanes: int, cores: int) -> int:
     return min(max(math.ceil(blocks / calls), _LEAST_WORK // work), most)
 
 
-def rows_for_a_core(rows: int, chunks: float, cores: int) -> int:
+def rows_for_a_core(rows: int, chunks: float) -> int:
     """Return how many rows of an eager batch of this many chunks a core takes at once."""
-    if (used := min(cores, int(chunks // 16))) < 2:
+    # Counting the cores reads a file, which a small batch should not wait for.
+    if (worth := int(chunks // 16)) < 2 or (used := min(devices.cores(), worth)) < 2:
         return rows
     return math.ceil(rows / (used * math.ceil(chunks / (1024 * used))))
 

@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxattn._numerics import batching, devices
 from jaxattn._numerics.arrays import Tree
+from jaxattn._numerics.batch_last import batch_shapes
 from jaxattn._numerics.checks import is_concrete
 from jaxattn._numerics.eager import is_eager
 
@@ -27,10 +28,10 @@ def on_every_core(
     compiled: Callable[..., Tree], arrays: Sequence[Array], ranks: Sequence[int], chunk: int
 ) -> Tree:
     """Return `compiled(*arrays)`, which is `batch_last.over_batch` with these ranks and chunk."""
-    batches = [array.shape[: array.ndim - rank] for array, rank in zip(arrays, ranks, strict=True)]
+    batches = batch_shapes(arrays, ranks)
     shape = np.broadcast_shapes(*batches)
-    count, cores = shape[0] if shape else 1, devices.cores()
-    size = batching.rows_for_a_core(count, math.prod(shape) / chunk, cores)
+    count = shape[0] if shape else 1
+    size = batching.rows_for_a_core(count, math.prod(shape) / chunk)
     if size >= count or devices.on_accelerator() or not (is_concrete(arrays) and is_eager()):
         return compiled(*arrays)
     placement = devices.Placement.current()
@@ -44,7 +45,7 @@ def on_every_core(
             found = compiled(*(np.asarray(each)[rows] if split else each for each, split in pairs))
         return rows, jax.tree.map(np.asarray, found)
 
-    whole, threads = None, ThreadPoolExecutor(cores)
+    whole, threads = None, ThreadPoolExecutor(devices.cores())
     try:
         for rows, found in threads.map(part, range(0, count, size)):
             whole = whole or jax.tree.map(lambda leaf: _blank(count, leaf), found)
